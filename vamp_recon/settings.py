@@ -1,0 +1,55 @@
+"""How to reconstruct. This module imports nothing heavy, so that the command line starts at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from vamp_recon.errors import InputError
+from vamp_recon.user_code import names_code
+
+ALGORITHMS = ("cg-vamp", "multid-amp")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `vamp-recon run` that shape the result. None leaves the choice to the solver."""
+
+    algorithm: str = "cg-vamp"
+    denoisers: tuple[str | Callable[..., Any], ...] | None = None
+    cg_drop: float | None = None
+    cg_max_iter: int | None = None
+    max_iter: int = 300
+    tol: float | None = None
+    noise_var: float | None = None
+    holdout: float = 0.0
+    switch_at: tuple[int, ...] | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        # Every comparison is one that NaN fails.
+        rules = {
+            "algorithm": (self.algorithm in ALGORITHMS, " or ".join(ALGORITHMS)),
+            "denoisers": (self.denoisers is None or len(self.denoisers) > 0, "at least one name"),
+            "cg_drop": (self.cg_drop is None or 0 < self.cg_drop < 1, "between 0 and 1"),
+            "cg_max_iter": (self.cg_max_iter is None or self.cg_max_iter >= 1, "at least 1"),
+            "max_iter": (self.max_iter >= 1, "at least 1"),
+            "tol": (self.tol is None or 0 <= self.tol < inf, "a finite number, at least 0"),
+            "noise_var": (self.noise_var is None or 0 <= self.noise_var < inf, "a finite number, at least 0"),
+            "holdout": (0 <= self.holdout <= 0.5, "from 0 to 0.5"),
+            "seed": (0 <= self.seed < 2**63, "from 0 to 2⁶³ − 1"),
+        }
+        for name, (holds, wanted) in rules.items():
+            if not holds:
+                raise InputError(f"--{name.replace('_', '-')} is {getattr(self, name)}, but must be {wanted}")
+        if self.switch_at is not None:
+            points, later = list(self.switch_at), len(self.denoisers) - 1 if self.denoisers else len(self.switch_at)
+            if len(points) != later or points != sorted(points) or min(points, default=0) < 0:
+                raise InputError(f"switch_at is {points}, but must be {later} iteration number(s), rising from 0")
+        if self.algorithm == "multid-amp" and self.cg_drop is not None:
+            raise InputError("--cg-drop belongs to cg-vamp; multid-amp runs no CG")
+
+    @property
+    def names_code(self) -> bool:
+        """Whether a denoiser is the user's own."""
+        return any(callable(choice) or names_code(choice) for choice in self.denoisers or ())
