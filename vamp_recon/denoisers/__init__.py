@@ -1,0 +1,1 @@
+"""Denoisers, and the Monte-Carlo estimate of their divergence."""

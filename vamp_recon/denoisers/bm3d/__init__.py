@@ -1,0 +1,1 @@
+"""Two-stage BM3D (Dabov, Foi, Katkovnik and Egiazarian, 2007), compiled with numba."""

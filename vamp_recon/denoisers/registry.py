@@ -1,0 +1,72 @@
+"""Denoisers by name. Each one's libraries are imported only when it is asked for."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vamp_recon.arrays import Array, Shape, is_image
+from vamp_recon.denoisers.base import Denoiser, Estimator, Level
+from vamp_recon.denoisers.mixture import tune_mixture
+from vamp_recon.denoisers.planes import RealDenoiser, by_parts, by_planes
+from vamp_recon.errors import InputError
+from vamp_recon.user_code import call_user_code, load_function, names_code
+
+# Nanoseconds a sample, as `calibrate` measures them on one thread. Only their ratios matter.
+COSTS = {"bg": 30.0, "gm": 40.0, "l1wav": 30.0, "bm3d-fast": 200.0, "bm3d": 500.0, "bm3d-ref": 40000.0}
+_USER_COST = 2000.0
+
+
+def _plain(apply: Callable[[RealDenoiser, Array, float], Array], function: RealDenoiser) -> Any:
+    return lambda _, level: lambda noisy: apply(function, noisy, level.variance**0.5)
+
+
+def _tune_user_function(name: str, function: RealDenoiser, _: Array, level: Level) -> Estimator:
+    def in_own_units(noisy: Array, sigma: float) -> Array:
+        result = np.asarray(call_user_code(f"denoiser {name}", function, noisy * level.unit, sigma * level.unit))
+        if result.shape != noisy.shape or result.dtype.kind not in "fiu":
+            raise InputError(
+                f"denoiser {name} returned {result.dtype} of shape {result.shape}; "
+                f"it must return real numbers of its input's shape, {noisy.shape}"
+            )
+        return (result / level.unit).astype(noisy.dtype)
+
+    return lambda noisy: by_parts(in_own_units, noisy, level.variance**0.5)
+
+
+def _bm3d_function(name: str) -> RealDenoiser:
+    if name == "bm3d-ref":
+        from vamp_recon.denoisers.bm3d_package import import_package, package_bm3d
+
+        import_package()
+        return package_bm3d
+    from vamp_recon.denoisers.bm3d.geometry import FAST, FULL
+    from vamp_recon.denoisers.bm3d.stages import bm3d
+
+    return partial(bm3d, profile=FULL if name == "bm3d" else FAST)
+
+
+def make_denoiser(choice: str | RealDenoiser, shape: Shape) -> Denoiser:
+    """A denoiser for signals of this shape, from its name or from a function f(noisy, sigma)."""
+    if callable(choice) or names_code(choice):
+        name = choice if isinstance(choice, str) else getattr(choice, "__name__", "function")
+        function = load_function(choice) if isinstance(choice, str) else choice
+        return Denoiser(name, partial(_tune_user_function, name, function), _USER_COST)
+    if choice not in COSTS:
+        raise InputError(f"--denoisers: no denoiser is called {choice!r}; use {', '.join(COSTS)} or module:function")
+    if choice in ("bg", "gm"):
+        return Denoiser(choice, partial(tune_mixture, richer=choice == "gm"), COSTS[choice])
+    if choice == "l1wav":
+        from vamp_recon.denoisers.wavelet import tune_wavelet
+
+        return Denoiser(choice, tune_wavelet, COSTS[choice])
+    if len(shape) == 1:
+        raise InputError(f"--denoisers: {choice} needs an image, but the signal is 1-D; set /operator/shape, or use gm")
+    return Denoiser(choice, _plain(by_planes, _bm3d_function(choice)), COSTS[choice])
+
+
+def default_ladder(shape: Shape) -> tuple[str, ...]:
+    if not is_image(shape):
+        return ("gm",)
+    return ("bm3d-fast", "bm3d")
