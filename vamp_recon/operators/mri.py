@@ -1,0 +1,71 @@
+"""Cartesian MRI with one coil or many."""
+
+import numpy as np
+import scipy.fft
+
+from vamp_recon import threads
+from vamp_recon.arrays import Array, Shape
+from vamp_recon.errors import InputError
+from vamp_recon.operators.coils import CoilOperator
+
+
+class Mri(CoilOperator):
+    """y = mask * fftshift(fft2(ifftshift(maps * x), norm="ortho")).
+
+    The shifts are folded into the samples' indices and phases, so no image is ever shifted.
+    `coil_axis` says whether y has that axis, which one coil need not.
+    """
+
+    def __init__(self, mask: Array, maps: Array | None = None, coil_axis: bool | None = None) -> None:
+        if not mask.any():
+            raise InputError("/operator/mask is empty: no sample is marked as measured")
+        if maps is not None and maps.shape[1:] != mask.shape:
+            raise InputError(f"/operator/maps has shape {maps.shape}, but needs (coils, *{mask.shape})")
+        self.mask, self.maps, self.signal_shape = mask, maps, mask.shape
+        self._coil_axis = maps is not None if coil_axis is None else coil_axis
+        lengths = np.array(mask.shape)[:, None]
+        k = np.array(np.nonzero(mask)) - lengths // 2
+        self.measurement_shape = (1 if maps is None else len(maps), k.shape[1])
+        self.frequency = np.linalg.norm(k / lengths, axis=0)
+        self._indices = np.ravel_multi_index(tuple(k % lengths), mask.shape)
+        self._phases = np.exp(2j * np.pi * np.sum(k * (lengths // 2) / lengths, axis=0))
+        # Along an axis that is sampled whole, the FFT and its inverse cancel in AᴴA.
+        varying = [axis for axis in (0, 1) if np.diff(mask, axis=axis).any()]
+        self._axes = varying or [0]
+        self._unshifted_mask = np.fft.ifftshift(mask).astype(np.float32)
+
+    @property
+    def data_shape(self) -> Shape:
+        return self.measurement_shape[: self._coil_axis] + self.signal_shape
+
+    def pack(self, data: Array) -> Array:
+        return np.ascontiguousarray(data.reshape(-1, *self.signal_shape)[:, self.mask])
+
+    def unpack(self, y: Array) -> Array:
+        data = np.zeros((len(y), *self.signal_shape), y.dtype)
+        data[:, self.mask] = y
+        return data.reshape(self.data_shape)
+
+    def _sample(self, image: Array) -> Array:
+        samples = scipy.fft.fft2(image, norm="ortho", workers=threads.count()).ravel()[self._indices]
+        samples *= self._phases
+        return samples
+
+    def _spread(self, samples: Array) -> Array:
+        grid = np.zeros(self.signal_shape, samples.dtype)
+        grid.ravel()[self._indices] = samples * self._phases.conj()
+        return scipy.fft.ifft2(grid, norm="ortho", overwrite_x=True, workers=threads.count())
+
+    def normal(self, x: Array) -> Array:
+        def one_coil(coil: int) -> Array:
+            grid = scipy.fft.fftn(self._coil_image(coil, x), axes=self._axes, overwrite_x=self.maps is not None)
+            grid *= self._unshifted_mask
+            return self._weigh(coil, scipy.fft.ifftn(grid, axes=self._axes, overwrite_x=True))
+
+        total = np.zeros_like(x)
+        for image in threads.in_order(one_coil, range(self.measurement_shape[0])):
+            total += image
+        return total
+
+    def gram_diagonal(self) -> Array | None:
+        return np.ones(self.measurement_shape) if self.maps is None else None

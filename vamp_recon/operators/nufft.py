@@ -1,0 +1,66 @@
+"""Non-Cartesian MRI, through finufft."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from vamp_recon.arrays import Array, Shape, is_single
+from vamp_recon.errors import InputError
+from vamp_recon.operators.coils import CoilOperator
+
+
+class Nufft(CoilOperator):
+    """`Mri`'s transform at `coords` (..., 2), which are (ky, kx) in cycles per field of view."""
+
+    shift_invariant = True
+
+    def __init__(self, coords: Array, shape: Shape, maps: Array | None = None, coil_axis: bool | None = None) -> None:
+        if len(shape) != 2 or min(shape) < 2:
+            raise InputError(f"/operator/shape is {shape}, but nufft needs (ny, nx)")
+        if coords.ndim < 2 or coords.shape[-1] != 2 or coords.size == 0:
+            raise InputError(f"/operator/coords has shape {coords.shape}, but its last axis must hold (ky, kx)")
+        if maps is not None and maps.shape[1:] != shape:
+            raise InputError(f"/operator/maps has shape {maps.shape}, but needs (coils, *{shape})")
+        points = coords.reshape(-1, 2).astype(float)
+        reach = abs(points).max(axis=0)
+        if (reach > 0.55 * np.array(shape) + 1).any() or reach.max() <= min(np.pi * 1.01, min(shape) / 8):
+            raise InputError(
+                f"/operator/coords reach ±({reach[0]:.4g}, {reach[1]:.4g}), but for shape {shape} they should reach "
+                f"about ±({shape[0] / 2:g}, {shape[1] / 2:g}); give (ky, kx) in cycles per field of view"
+            )
+        self.maps, self.signal_shape = maps, shape
+        self.measurement_shape = (1 if maps is None else len(maps), len(points))
+        self._cycles = points / shape
+        self.frequency = np.linalg.norm(self._cycles, axis=1)
+        self._coil_axis = maps is not None if coil_axis is None else coil_axis
+        self._layout = coords.shape[:-1]
+        self._plans: dict[tuple[int, np.dtype[Any]], Any] = {}
+
+    @property
+    def data_shape(self) -> Shape:
+        return self.measurement_shape[: self._coil_axis] + self._layout
+
+    def pack(self, data: Array) -> Array:
+        return data.reshape(self.measurement_shape)
+
+    def unpack(self, y: Array) -> Array:
+        return y.reshape(self.data_shape)
+
+    def _execute(self, kind: int, values: Array) -> Array:
+        """A type 1 (points to grid) or type 2 (grid to points) transform."""
+        if (kind, values.dtype) not in self._plans:
+            import finufft
+
+            # One thread: with more, type 1 adds in an order that varies from run to run.
+            accuracy, sign = 1e-5 if is_single(values.dtype) else 1e-7, 1 if kind == 1 else -1
+            plan = finufft.Plan(kind, self.signal_shape, eps=accuracy, isign=sign, dtype=values.dtype, nthreads=1)
+            plan.setpts(*np.ascontiguousarray(2 * np.pi * self._cycles.T, values.real.dtype))
+            self._plans[kind, values.dtype] = plan
+        return self._plans[kind, values.dtype].execute(np.ascontiguousarray(values)) / prod(self.signal_shape) ** 0.5
+
+    def _sample(self, image: Array) -> Array:
+        return self._execute(2, image)
+
+    def _spread(self, samples: Array) -> Array:
+        return self._execute(1, samples)

@@ -1,0 +1,135 @@
+"""Operators made from another: weighted rows, and real signals under complex operators or the reverse."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vamp_recon.arrays import Array, float_type, is_single
+from vamp_recon.operators.base import Operator
+
+
+class Wrapper(Operator):
+    def __init__(self, inner: Operator) -> None:
+        self.inner = inner
+        self.signal_shape, self.measurement_shape = inner.signal_shape, inner.measurement_shape
+        self.is_complex, self.single = inner.is_complex, inner.single
+        self.looks_random, self.shift_invariant = inner.looks_random, inner.shift_invariant
+        self.has_blind_pixels, self.calls_spent = inner.has_blind_pixels, inner.calls_spent
+        self.cost = inner.cost
+
+    def support(self) -> Array | None:
+        return self.inner.support()
+
+    def noise_in(self, residual: Array, y: Array, rows: Array) -> float:
+        return self.inner.noise_in(residual, y, rows)
+
+
+class Weighted(Wrapper):
+    """Each measurement times a real weight, which whitens noise of unequal variance or leaves a measurement out."""
+
+    def __init__(self, inner: Operator, weights: Array) -> None:
+        super().__init__(inner)
+        self._weights = weights
+
+    def forward(self, x: Array) -> Array:
+        return np.multiply(self.inner.forward(x), self._weights, dtype=x.dtype)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(np.multiply(y, self._weights, dtype=y.dtype))
+
+    def gram_diagonal(self) -> Array | None:
+        diagonal = self.inner.gram_diagonal()
+        return None if diagonal is None else diagonal * self._weights**2
+
+
+class Filtered(Wrapper):
+    """A self-adjoint filter on the measurements, which whitens correlated noise."""
+
+    def __init__(self, inner: Operator, whiten: Callable[[Array], Array]) -> None:
+        super().__init__(inner)
+        self._whiten = whiten
+
+    def forward(self, x: Array) -> Array:
+        return self._whiten(self.inner.forward(x))
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(self._whiten(y))
+
+
+class Scaled(Wrapper):
+    """The operator times a number."""
+
+    def __init__(self, inner: Operator, gain: float) -> None:
+        super().__init__(inner)
+        self._gain = gain
+
+    def forward(self, x: Array) -> Array:
+        return self.inner.forward(x) * self._gain
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(y) * self._gain
+
+    def normal(self, x: Array) -> Array:
+        return self.inner.normal(x * self._gain) * self._gain
+
+    def gram_eigenvalues(self) -> Array | None:
+        eigenvalues = self.inner.gram_eigenvalues()
+        return None if eigenvalues is None else eigenvalues * self._gain**2
+
+    def solve_gram(self, y: Array, shift: float) -> Array:
+        return self.inner.solve_gram(y / self._gain, shift / self._gain**2) / self._gain
+
+
+class OnComplexSignals(Wrapper):
+    """A real operator, applied to the real and imaginary parts in turn."""
+
+    def __init__(self, inner: Operator) -> None:
+        super().__init__(inner)
+        self.is_complex = True
+
+    def forward(self, x: Array) -> Array:
+        return self.inner.forward(x.real) + 1j * self.inner.forward(x.imag)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(y.real) + 1j * self.inner.adjoint(y.imag)
+
+    def normal(self, x: Array) -> Array:
+        return self.inner.normal(x.real) + 1j * self.inner.normal(x.imag)
+
+    def gram_diagonal(self) -> Array | None:
+        return self.inner.gram_diagonal()
+
+    def gram_eigenvalues(self) -> Array | None:
+        return self.inner.gram_eigenvalues()
+
+    def solve_gram(self, y: Array, shift: float) -> Array:
+        return self.inner.solve_gram(y.real, shift) + 1j * self.inner.solve_gram(y.imag, shift)
+
+
+def as_pairs(values: Array) -> Array:
+    """Complex values as a last axis of real and imaginary parts."""
+    return np.ascontiguousarray(values)[..., None].view(values.real.dtype)
+
+
+def _from_pairs(pairs: Array) -> Array:
+    return np.ascontiguousarray(pairs).view(float_type(is_single(pairs.dtype), True))[..., 0]
+
+
+class OnRealSignals(Wrapper):
+    """A complex operator as a real one, whose measurements are pairs of real and imaginary parts."""
+
+    def __init__(self, inner: Operator) -> None:
+        super().__init__(inner)
+        self.is_complex, self.measurement_shape = False, (*inner.measurement_shape, 2)
+
+    def forward(self, x: Array) -> Array:
+        return as_pairs(self.inner.forward(x + 0j))
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(_from_pairs(y)).real.copy()
+
+    def normal(self, x: Array) -> Array:
+        return self.inner.normal(x + 0j).real.copy()
+
+    def noise_in(self, residual: Array, y: Array, rows: Array) -> float:
+        return self.inner.noise_in(_from_pairs(residual), _from_pairs(y), rows[..., 0]) / 2
