@@ -1,0 +1,99 @@
+"""The linear block: the correction d = Aᴴ(AAᴴ + shift)⁻¹ z = (AᴴA + shift)⁻¹ Aᴴz that a residual z calls for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from vamp_recon.arrays import Array, energy, inner
+from vamp_recon.recon.system import System
+
+
+@dataclass(frozen=True)
+class Warm:
+    """CG's last solution and the Gram matrix times it, from which the next CG starts at no cost."""
+
+    solution: Array
+    image: Array
+
+
+@dataclass(frozen=True)
+class Limits:
+    steps: int
+    tolerance: float  # CG stops when a step is this small beside all of them, in the norm that it minimises
+
+
+def conjugate_gradients(
+    gram: Callable[[Array], Array],
+    shift: float,
+    target: Array,
+    warm: Warm | None,
+    limits: Limits,
+    precondition: Callable[[Array, float], Array] | None = None,
+) -> tuple[Warm, int]:
+    """Solve (gram + shift) x = target from the best multiple of `warm`, and count the steps."""
+    solution, image = np.zeros_like(target), np.zeros_like(target)
+    if warm is not None:
+        curvature = inner(warm.solution, warm.image) + shift * energy(warm.solution)
+        multiple = inner(warm.solution, target) / curvature if curvature > 0 else 0.0
+        solution, image = multiple * warm.solution, multiple * warm.image
+    gap = target - image - shift * solution
+    direction, alignment, gained, steps = np.zeros_like(gap), np.inf, 0.0, 0
+    while steps < limits.steps:
+        eased = precondition(gap, shift) if precondition else gap
+        before, alignment = alignment, inner(gap, eased)
+        if not alignment > 0:
+            break
+        direction *= alignment / before
+        direction += eased
+        pushed = gram(direction)
+        length = alignment / (inner(direction, pushed) + shift * energy(direction))
+        pushed *= length
+        move = length * direction
+        solution += move
+        image += pushed
+        move *= shift
+        gap -= pushed
+        gap -= move
+        steps, gained = steps + 1, gained + length * alignment
+        if length * alignment <= limits.tolerance**2 * gained:
+            break
+    return Warm(solution, image), steps
+
+
+def solve(
+    system: System, residual: Array, shift: float, warm: Warm | None, limits: Limits, among_measurements: bool = False
+) -> tuple[Array, Warm | None, int]:
+    """The correction, the next warm start, and the CG steps taken: none where the operator knows its spectrum.
+
+    CG on AᴴA tolerates measurements that contradict each other, and takes one pass over a matrix a step.
+    CG on AAᴴ attends to the weakly measured directions, which plain VAMP needs if A is ill-conditioned.
+    """
+    if system.is_exact:
+        return system.adjoint(system.operator.solve_gram(residual, shift)), None, 0
+    if among_measurements:
+        warm, steps = conjugate_gradients(system.gram, shift, residual, warm, limits)
+        return system.adjoint(warm.solution), warm, steps
+    warm, steps = conjugate_gradients(system.normal, shift, system.adjoint(residual), warm, limits, system.precondition)
+    return warm.solution, warm, steps
+
+
+def _roughening(x: Array) -> Array:
+    """DᴴD x, for D the differences between neighbours along every axis."""
+    result = np.zeros_like(x)
+    for axis in range(x.ndim):
+        steps, view = np.diff(np.moveaxis(x, axis, 0), axis=0), np.moveaxis(result, axis, 0)
+        view[:-1] -= steps
+        view[1:] += steps
+    return result
+
+
+def solve_smoothly(system: System, residual: Array, shift: float, limits: Limits) -> Array:
+    """The correction under a prior that penalises the differences between neighbours, in place of the size."""
+    typical = system.trace / system.unknowns
+    weight = max(shift, 0.1 * typical)  # any less, and the first few steps would not smooth at all
+
+    def gram(x: Array) -> Array:
+        return system.normal(x) + weight * system.confined(_roughening(x))
+
+    return conjugate_gradients(gram, 0, system.adjoint(residual), None, limits, system.precondition)[0].solution

@@ -1,0 +1,35 @@
+"""The noise variance that the solver works with."""
+
+import numpy as np
+
+from vamp_recon.arrays import Array
+from vamp_recon.recon.model import Model
+
+_FIRST_SHARE = 0.01  # of the measurements' variance: a guess of 20 dB
+_MOST_CHANGE = 10  # in one iteration
+_LEAST_FREEDOM = 0.03
+
+
+def first_noise_var(model: Model, unexplained: float) -> float:
+    """`unexplained` is the energy in y that a constant signal leaves."""
+    for known in (model.noise_var, model.physical_noise_var):
+        if known is not None:
+            return max(known, model.least_noise_var)
+    return max(_FIRST_SHARE * unexplained / model.system.measurements, model.least_noise_var)
+
+
+def next_noise_var(model: Model, noise_var: float, fitted: Array, variance: float) -> float:
+    """The variance as given, or else learned from the linear block's solution `fitted` at prior variance v(B→A).
+
+    The residual is divided by its degrees of freedom, as in regression, so it also covers the model's own error.
+    Where few measurements are redundant that drifts towards 0, so it is held up by the physical estimate,
+    or for an image by leaving a share of the degrees of freedom unfitted.
+    """
+    if model.noise_var is not None:
+        return noise_var
+    system = model.system
+    freedom = max(1 - system.spectrum.seen(noise_var / variance) / system.measurements, 1e-9)
+    learned = system.operator.noise_in(model.y - system.forward(fitted), model.y, system.rows) / freedom
+    floor = model.physical_noise_var or (noise_var * _LEAST_FREEDOM / freedom if model.is_image else 0.0)
+    limited = np.clip(max(learned, floor), noise_var / _MOST_CHANGE, noise_var * _MOST_CHANGE)
+    return max(float(limited), model.least_noise_var)

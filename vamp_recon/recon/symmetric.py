@@ -1,0 +1,86 @@
+"""The symmetric step: relaxed Douglas-Rachford with both blocks at v(A→B), which follows VAMP's own rule.
+
+It has VAMP's fixed point, x = D(x + v_A Aᴴ(y − A x)/v_w), and is stable on operators that break plain VAMP.
+"""
+
+from dataclasses import dataclass, replace
+
+from vamp_recon.arrays import Array, energy
+from vamp_recon.recon import linear
+from vamp_recon.recon.model import Model
+from vamp_recon.recon.noise import first_noise_var, next_noise_var
+from vamp_recon.recon.solver import Report, Turn, best_constant, denoise
+from vamp_recon.recon.system import System
+
+_RELAXATION, _LEAST_RELAXATION = 1.5, 0.7
+_CG_STEPS, _CG_TOLERANCE = 10, 0.1
+_SETTLED = 0.1  # once a probe moves the variance by less than this, the next few iterations go without one
+_UNPROBED = 2
+
+
+@dataclass(frozen=True)
+class SymmetricState:
+    estimate: Array  # x̂
+    dual: Array  # u
+    var_to_denoiser: float
+    var_to_linear: float
+    noise_var: float
+    warm: linear.Warm | None = None
+    relaxation: float = _RELAXATION  # ρ
+    alpha: float = 0.0
+    until_probe: int = 0
+
+    def woken(self, new_system: System | None) -> "SymmetricState":
+        """The state for a problem whose noise level, and perhaps whose operator, has just changed."""
+        warm = self.warm
+        if warm is not None and new_system is not None:
+            warm = linear.Warm(warm.solution, new_system.normal(warm.solution))
+        return replace(self, warm=warm, relaxation=_RELAXATION, until_probe=0)
+
+
+def start(model: Model, cg_steps: int | None) -> SymmetricState:
+    """From the linear estimate; for an image, the smoothest one, since the iteration fills wide gaps only slowly."""
+    system = model.system
+    constant, unexplained = best_constant(model)
+    noise_var = first_noise_var(model, unexplained)
+    variance = max(unexplained, system.measurements * noise_var) / system.trace
+    residual = model.y - system.forward(constant)
+    redundant = system.measurements > system.unknowns
+    limits = linear.Limits(cg_steps or 50, 0.03 if redundant else 0.001)
+    if model.is_image:
+        correction = linear.solve_smoothly(system, residual, noise_var / variance, limits)
+    else:
+        correction, _, _ = linear.solve(system, residual, noise_var / variance, None, limits)
+    noise_level = noise_var * system.unknowns / system.trace
+    level = max(0.3 * energy(correction) / system.unknowns, noise_level)
+    if redundant:  # the start is already close
+        level = min(level, max(10 * noise_level, 1e-3 * level))
+    return SymmetricState(constant + correction, system.constant(0), level, variance, noise_var)
+
+
+def step(model: Model, state: SymmetricState, turn: Turn, cg_steps: int | None) -> tuple[SymmetricState, Report]:
+    system, variance, relaxation = model.system, state.var_to_denoiser, state.relaxation
+    if len(turn.changes) > 2 and turn.changes[-1] > turn.changes[-2]:  # the mark of a cycle of two
+        relaxation = max(0.8 * relaxation, _LEAST_RELAXATION)
+
+    prior, limits = state.estimate - state.dual, linear.Limits(cg_steps or _CG_STEPS, _CG_TOLERANCE)
+    residual = model.y - system.forward(prior)
+    correction, warm, steps = linear.solve(system, residual, state.noise_var / variance, state.warm, limits)
+    fitted = prior + correction
+    noisy = relaxation * fitted + (1 - relaxation) * state.estimate + state.dual
+
+    probing = state.until_probe == 0 or not model.is_image
+    estimate, alpha = denoise(model, turn, noisy, variance, None if probing else state.alpha)
+    var_to_linear = variance * alpha / (1 - alpha)
+    noise_var, next_variance, until_probe = state.noise_var, variance, state.until_probe - 1
+    if probing:
+        noise_var = next_noise_var(model, noise_var, fitted, var_to_linear)
+        next_variance = var_to_linear * system.spectrum.variance_ratio(noise_var / var_to_linear)
+        next_variance = max(next_variance, variance / 2)  # a sudden fall freezes what is still wrong
+        until_probe = _UNPROBED if abs(next_variance / variance - 1) < _SETTLED else 0
+    dual = (noisy - estimate) * min(next_variance / variance, 1)
+
+    after = SymmetricState(
+        estimate, dual, next_variance, var_to_linear, noise_var, warm, relaxation, alpha, until_probe
+    )
+    return after, Report("symmetric", noisy, estimate, variance, var_to_linear, alpha * variance, noise_var, steps)

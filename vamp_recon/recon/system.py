@@ -1,0 +1,122 @@
+"""An operator made ready for solving: scaled, counted, and with all that does not depend on y."""
+
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from vamp_recon.arrays import Array, energy, gaussian, is_image, random_signs
+from vamp_recon.errors import InputError
+from vamp_recon.operators.base import Operator
+from vamp_recon.operators.wrappers import Scaled
+from vamp_recon.recon.preconditioner import Circulant
+from vamp_recon.recon.spectrum import Quadrature, Spectrum, exact_quadrature, lanczos_quadrature
+
+_EXACT_UP_TO = 400  # a Gram matrix this small costs no more to write out than to probe
+
+
+class System:
+    """`rows` marks the measurements that count. One System serves every item of a batch.
+
+    A System made `like` another, from fewer of the same rows, shares its scale and support.
+    """
+
+    def __init__(
+        self, operator: Operator, rows: Array, dtype: np.dtype[Any], seed: int, like: "System | None" = None
+    ) -> None:
+        self.operator, self.dtype, self.rows, self._seed = operator, dtype, rows, seed
+        self.shape, self.measurements = operator.signal_shape, int(rows.sum())
+        self.calls, self.spectrum_calls = 0 if like else operator.calls_spent, 0
+        self.support: Array | None = None
+        self.support = like.support if like else self._support()
+        self.unknowns = prod(self.shape) if self.support is None else int(self.support.sum())
+        self.trace = self._trace()  # tr(AAᴴ)
+        if not 0 < self.trace < np.inf:
+            raise InputError("/operator maps every signal to 0, or to values that are not finite")
+        # Scaling costs a pass over every array, so it is only done to keep single precision far from its limits.
+        needed = 1.0 if 1e-4 < self.trace / self.unknowns < 1e4 else (self.unknowns / self.trace) ** 0.5
+        self.gain: float = like.gain if like else needed
+        if self.gain != 1:
+            self.operator, self.trace = Scaled(operator, self.gain), self.trace * self.gain**2
+        self.is_exact = self.operator.gram_eigenvalues() is not None
+        self.flat_response = self.forward(self.constant(1))
+        self._circulant = None
+        if operator.shift_invariant and not self.is_exact:
+            impulse = np.zeros(self.shape, dtype)
+            impulse[tuple(length // 2 for length in self.shape)] = 1
+            self._circulant = Circulant(self.normal(impulse), self.trace / min(self.measurements, self.unknowns))
+        self.setup_calls = self.calls
+
+    def forward(self, x: Array) -> Array:
+        self.calls += 1
+        return self.operator.forward(x)
+
+    def adjoint(self, y: Array) -> Array:
+        self.calls += 1
+        return self.confined(self.operator.adjoint(y))
+
+    def normal(self, x: Array) -> Array:
+        self.calls += 2
+        return self.confined(self.operator.normal(x))
+
+    def gram(self, y: Array) -> Array:
+        return self.forward(self.adjoint(y))
+
+    def precondition(self, x: Array, shift: float) -> Array:
+        return x if self._circulant is None else self.confined(self._circulant.solve(x, shift))
+
+    def confined(self, x: Array) -> Array:
+        """x, set to 0 in place outside the support."""
+        if self.support is not None:
+            x *= self.support
+        return x
+
+    def constant(self, value: complex) -> Array:
+        return self.confined(np.full(self.shape, value, self.dtype))
+
+    def _support(self) -> Array | None:
+        support = self.operator.support()
+        if self.operator.has_blind_pixels:
+            probe = gaussian(np.random.default_rng([self._seed, 0]), self.rows.shape, self.dtype)
+            support = self.adjoint(probe * self.rows) != 0
+            if 0 < (~support).sum() < 1e-3 * support.size:  # a sum can round to 0 by chance, but not twice
+                support |= self.adjoint(probe**2 * self.rows) != 0
+        return None if support is None or support.all() else support
+
+    def _trace(self) -> float:
+        if (eigenvalues := self.operator.gram_eigenvalues()) is not None:
+            return float(eigenvalues.sum())
+        rng, wide = np.random.default_rng([self._seed, 1]), np.result_type(self.dtype, float)
+        count = int(np.clip(2**16 // self.measurements, 1, 16))
+        probes = (random_signs(rng, self.rows.shape, self.dtype) * self.rows for _ in range(count))
+        return sum(energy(self.adjoint(probe).astype(wide)) for probe in probes) / count
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """Found on first use; its operator calls go to `spectrum_calls`."""
+        before = self.calls
+        spectrum = Spectrum(self._quadratures(), self.unknowns)
+        self.spectrum_calls, self.calls = self.calls - before, before
+        return spectrum
+
+    def _quadratures(self) -> tuple[Quadrature, ...]:
+        if (eigenvalues := self.operator.gram_eigenvalues()) is not None:
+            return (exact_quadrature(eigenvalues, self.unknowns),)
+        # AAᴴ and AᴴA differ only in zeros, so take the smaller.
+        wide = self.measurements < self.unknowns
+        gram, live = (self.gram, self.rows) if wide else (self.normal, self.constant(1) != 0)
+        count = min(self.measurements, self.unknowns)
+        if count <= _EXACT_UP_TO:
+            index = np.arange(live.size).reshape(live.shape)
+            columns = [gram((index == at).astype(self.dtype))[live] for at in index[live]]
+            return (exact_quadrature(np.linalg.eigvalsh(np.array(columns, np.result_type(self.dtype, float))), count),)
+        # Plain VAMP on a 1-D signal runs near its limits and needs γ to a percent or two. Images do not.
+        probes, steps = int(np.clip(2**15 // count, 2, 16)), 100
+        if is_image(self.shape):
+            probes, steps = int(np.clip(2**12 // count, 1, 8)), 32 if wide else 8
+        rng = np.random.default_rng([self._seed, 2])
+        return tuple(
+            lanczos_quadrature(gram, random_signs(rng, live.shape, self.dtype) * live, count, steps)
+            for _ in range(probes)
+        )
