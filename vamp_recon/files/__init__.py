@@ -1,0 +1,1 @@
+"""Problem, result, checkpoint and schedule files, and other programs' formats."""

@@ -1,0 +1,132 @@
+"""Write and read result files, an item at a time."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from vamp_recon.arrays import Array
+from vamp_recon.errors import InputError
+from vamp_recon.files.output import publishing, writing_hdf5
+from vamp_recon.files.source import blaming, open_source
+from vamp_recon.recon.result import Result, as_columns
+
+FORMAT_VERSION = 1
+STATUSES = ("converged", "max-iterations", "diverged", "failed")  # from best to worst
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a result file is to hold."""
+
+    settings: dict[str, Any]
+    items: Sequence[int]
+    is_batch: bool
+
+
+def overall_status(statuses: Iterable[str]) -> str:
+    worst = max(statuses, key=STATUSES.index, default=STATUSES[0])
+    return "diverged" if worst == "failed" else worst
+
+
+def write_result(
+    path: Path, contents: Contents, results: Iterable[Result], force: bool, scratch: Path | None = None
+) -> None:
+    """`results` follow `contents.items`. An item that failed has no estimate, and is written as NaN."""
+    with publishing(path, force, scratch) as temporary, writing_hdf5(temporary) as file:
+        summaries, missing = [], []
+        for index, result in enumerate(results):
+            summaries.append((result.status, result.noise_var, result.message, result.notes, result.log))
+            if result.status == "failed":
+                missing.append(index)
+            elif not contents.is_batch:
+                file["x"] = result.x
+            else:
+                if "x" not in file:
+                    file.create_dataset("x", (len(contents.items), *result.x.shape), result.x.dtype)
+                file["x"][index] = result.x
+        if "x" not in file:
+            file.create_dataset("x", (len(contents.items), *contents.settings["signal_shape"]), np.float32)
+        for index in missing:
+            file["x"][index] = np.nan
+
+        statuses, noise_vars, messages, notes, logs = ([each[at] for each in summaries] for at in range(5))
+        file["noise_var"] = np.array(noise_vars, float) if contents.is_batch else noise_vars[0]
+        if contents.is_batch:
+            file["item"] = np.array(contents.items, int)
+            _write_column(file, "item_status", np.array(statuses, str))
+            _write_column(file, "item_message", np.array(messages, str))
+        filled, table = [log for log in logs if len(log["item"])] or [as_columns([])], file.create_group("log")
+        for name in filled[0]:
+            _write_column(table, name, np.concatenate([log[name] for log in filled]))
+        file.attrs["settings"] = json.dumps(contents.settings)
+        file.attrs["message"] = next(filter(None, messages), "")
+        file.attrs["notes"] = "\n".join(list(dict.fromkeys(note for each in notes for note in each))[:20])
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["status"] = overall_status(statuses)
+
+
+def _write_column(group: h5py.Group, name: str, values: Array) -> None:
+    is_text = values.dtype.kind == "U"
+    group.create_dataset(
+        name, data=values.astype(object) if is_text else values, dtype=h5py.string_dtype() if is_text else None
+    )
+
+
+class ResultFile:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        with blaming(self.path):
+            self._source = open_source(self.path)
+            root = self._root = self._source.root
+            if any(root.get(name) is None for name in ("format_version", "status", "settings", "x")):
+                raise InputError("is not a finished result of `vamp-recon run`")
+            if (version := root.field("format_version").scalar()) > FORMAT_VERSION:
+                raise InputError(f"/format_version is {version:g}, from a later vamp-recon; upgrade to read it")
+            self.status = root.field("status").text()
+            self.settings: dict[str, Any] = dict(json.loads(root.field("settings").text()))
+            self.is_batch = root.get("item_status") is not None
+            self.items: list[int] = root.get("item").read().tolist() if self.is_batch else [0]
+            self.statuses: list[str] = self._column("item_status").tolist() if self.is_batch else [self.status]
+            message, notes = (root.field(name).text() for name in ("message", "notes"))
+            self.messages: list[str] = self._column("item_message").tolist() if self.is_batch else [message]
+            self.notes = tuple(notes.splitlines())
+            self.noise_vars: list[float] = root.get("noise_var").read().ravel().tolist()
+
+    def __enter__(self) -> "ResultFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._source.close()
+
+    def _column(self, name: str, group: Any = None) -> Array:
+        values = (group or self._root).get(name).read()
+        return np.array([value.decode() for value in values], str) if values.dtype.kind == "O" else values
+
+    @cached_property
+    def log(self) -> dict[str, Array]:
+        with blaming(self.path):
+            table = self._root.group("log")
+            if table is None:
+                raise InputError("/log is missing")
+            names = [*as_columns([]), *(name for name in table.names() if name not in as_columns([]))]
+            return {name: self._column(name, table) for name in names}
+
+    def position(self, item: int) -> int:
+        if item not in self.items:
+            held = f"items {self.items[0]} to {self.items[-1]}" if self.items else "no items"
+            raise InputError(f"--item is {item}, but {self.path} holds {held}")
+        return self.items.index(item)
+
+    def result(self, position: int = 0) -> Result:
+        """The item at this position in the file."""
+        with blaming(self.path):
+            x = self._root.field("x").numbers(position if self.is_batch else None)
+        rows = slice(*np.searchsorted(self.log["item"], [self.items[position], self.items[position] + 1]))
+        log = {name: column[rows] for name, column in self.log.items()}
+        return Result(x, self.statuses[position], self.noise_vars[position], log, self.messages[position], self.notes)
