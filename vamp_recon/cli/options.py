@@ -1,0 +1,168 @@
+"""Options that several commands share, and their sources: the command line, then VAMP_RECON_*, then --config."""
+
+import math
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from vamp_recon import memory, threads
+from vamp_recon.errors import InputError
+from vamp_recon.settings import ALGORITHMS, Settings
+from vamp_recon.user_code import names_code
+
+if TYPE_CHECKING:
+    from vamp_recon.files.problem_file import ReadOptions
+
+Decorator = Callable[[Any], Any]
+FILE = click.Path(path_type=Path, dir_okay=False)
+_ONLY_TYPED = "code is only ever named on the command line"
+
+
+class Finite(click.FloatRange):
+    """click.FloatRange lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+    def _describe_range(self) -> str:
+        return "" if self.min is None and self.max is None else super()._describe_range()
+
+
+class Several(click.ParamType[Any]):
+    """Values of one type, separated by commas."""
+
+    def __init__(self, each: click.ParamType[Any], name: str) -> None:
+        self._each, self.name = each, name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, ...]:
+        parts = value if isinstance(value, list | tuple) else str(value).split(",")
+        return tuple(self._each.convert(str(part).strip(), param, ctx) for part in parts)
+
+
+SHAPE = Several(click.IntRange(min=1), "N[,N...]")
+
+
+def option(*names: str, **details: Any) -> Decorator:
+    """An option that VAMP_RECON_<NAME> can also set."""
+    long_name = next(name for name in names if name.startswith("--"))
+    return click.option(*names, envvar=f"VAMP_RECON_{long_name[2:].upper().replace('-', '_')}", **details)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def output(what: str) -> Decorator:
+    return together(
+        click.option("-o", "--output", type=FILE, required=True, help=f"The {what} to write."),
+        option("--force", is_flag=True, help="Replace the output if it exists."),
+    )
+
+
+def _stored_settings(path: Path) -> dict[str, Any]:
+    from vamp_recon.files.result_file import ResultFile
+
+    with ResultFile(path) as file:
+        return {name: file.settings.get(name) for name in (*Settings.__dataclass_fields__, "operator", "column_major")}
+
+
+def _load_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        with path.open("rb") as file:
+            is_result = file.read(4) == b"\x89HDF"
+        values = _stored_settings(path) if is_result else tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"--config {path} is neither a TOML file nor a result ({error})") from error
+    # One file serves every command, so it is held against the options of `run`.
+    from vamp_recon.cli.run import command as run
+
+    known = {each.opts[-1][2:].replace("-", "_"): each.name for each in run.params if isinstance(each, click.Option)}
+    ctx.default_map = {}
+    for key, value in values.items():
+        if key.replace("-", "_") not in known or key == "config":
+            raise InputError(f"--config {path}: {key!r} is not an option of `vamp-recon run`")
+        if value is not None:  # as text, so that it is checked as the command line is
+            ctx.default_map[known[key.replace("-", "_")]] = value if isinstance(value, list | bool) else str(value)
+
+
+json_flag = option("--json", "as_json", is_flag=True, help="Print one JSON summary on stdout.")
+seed = option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="Seeds every random draw.  [default: 0]")
+links = option("--follow-links", is_flag=True, help="Follow HDF5 links to files outside the input's folder.")
+reading = together(
+    click.option("--operator", metavar="MODULE:FACTORY", help="Your own operator, made from the /operator fields."),
+    option("--column-major", is_flag=True, help="The file is from Julia or MATLAB's h5write: reverse its axes."),
+    links,
+    option("--max-memory", metavar="SIZE", help="Stream a matrix larger than this.  [default: by the job's limit]"),
+)
+algorithm = together(
+    click.option("--config", type=FILE, is_eager=True, expose_value=False, callback=_load_config,
+                 help="Take options from a TOML file, or from an earlier result."),
+    option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True),
+    option("--denoisers", type=Several(click.STRING, "A[,B...]"),
+           help="Cheapest first: bg, gm, l1wav, bm3d-fast, bm3d, bm3d-ref or module:function.  "
+           "[default: gm for a 1-D signal, bm3d-fast,bm3d for an image]"),
+    option("--cg-drop", type=float, metavar="C", help="Use the paper's auto-tuned CG, with this variance drop."),
+    option("--cg-max-iter", type=int, help="Cap on the CG steps in one iteration."),
+    option("--max-iter", type=int, default=Settings.max_iter, show_default=True, help="Cap on iterations."),
+    option("--tol", type=float, help="Stop when an iteration's squared change is this share of the estimate's error; "
+           "0 runs --max-iter iterations."),
+    option("--noise-var", type=float, help="E|w|², in place of the file's. With neither, it is estimated."),
+    option("--schedule", type=FILE, help="Switch points from `calibrate`."),
+    option("--switch-at", type=Several(click.INT, "I[,J...]"), help="The iterations at which later denoisers take over."),
+    seed,
+    option("--threads", type=click.IntRange(1, 4096), help="[default: the CPUs that the process may use]"),
+)  # fmt: skip
+
+
+def _was_typed(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
+
+
+def read_options(given: dict[str, Any], processes: int = 1) -> "ReadOptions":
+    from vamp_recon.files.problem_file import ReadOptions, default_max_memory
+
+    if (given["operator"] or os.environ.get("VAMP_RECON_OPERATOR")) and not _was_typed("operator"):
+        raise InputError(
+            f"an operator is named in a config, a result or the environment, but {_ONLY_TYPED}: type --operator"
+        )
+    limit = memory.parse_size(given["max_memory"]) if given["max_memory"] else default_max_memory(processes)
+    return ReadOptions(given["operator"], given["column_major"], given["follow_links"], limit)
+
+
+def settings(given: dict[str, Any]) -> Settings:
+    values = {name: given[name] for name in Settings.__dataclass_fields__ if name in given}
+    code = [name for name in given["denoisers"] or () if names_code(name)]
+    if code and not _was_typed("denoisers"):
+        raise InputError(
+            f"{code[0]} is named in a config, a result or the environment, but {_ONLY_TYPED}: type --denoisers"
+        )
+    values["denoisers"] = given["denoisers"] and tuple(
+        name if name in code else name.lower() for name in given["denoisers"]
+    )
+    return Settings(**values)
+
+
+def thread_count(given: dict[str, Any]) -> int:
+    count: int = given["threads"] or threads.available()
+    return count
+
+
+def bound_libraries(count: int) -> None:
+    """Bound the libraries that users' own code may yet load, in this process and in its workers."""
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        os.environ[name] = str(count)

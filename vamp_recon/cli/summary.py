@@ -1,0 +1,50 @@
+"""What `run` and `merge` say of a result, and the exit status that goes with it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from vamp_recon.cli.console import say, show_json
+from vamp_recon.cli.main import ITERATION_FAILED
+from vamp_recon.files.result_file import ResultFile
+
+_MOST_LISTED = 10
+
+
+def _figures(file: ResultFile) -> dict[str, Any]:
+    log = file.log
+    figures: dict[str, Any] = {"status": file.status, "output": str(file.path), "iterations": len(log["item"])}
+    if file.is_batch:
+        failed = [
+            item for item, status in zip(file.items, file.statuses, strict=True) if status in ("diverged", "failed")
+        ]
+        return figures | {"items": len(file.items), "item_statuses": Counter(file.statuses), "failed_items": failed}
+    finals = [name for name in ("operator_calls", "seconds", "nmse_db", "holdout_error") if len(log.get(name, ()))]
+    return figures | {"noise_var": file.noise_vars[0]} | {name: log[name][-1].item() for name in finals}
+
+
+def report(path: Path, as_json: bool) -> int:
+    with ResultFile(path) as file:
+        figures = _figures(file)
+    for note in file.notes:
+        say(f"Note: {note}")
+    problems = [
+        f"item {item}: {text}" if file.is_batch else text
+        for item, text in zip(file.items, file.messages, strict=True)
+        if text
+    ]
+    for problem in problems[:_MOST_LISTED]:
+        say(f"Error: {problem}")
+    if "max-iterations" in file.statuses:
+        say("Warning: stopped at --max-iter before settling, so the estimate may be short of its best")
+    if file.is_batch:
+        counts = ", ".join(f"{count} {status}" for status, count in figures["item_statuses"].items())
+        say(f"{path}: {len(file.items)} items{': ' if counts else ''}{counts}")
+    else:
+        details = {"seconds": " in {:.3g} s", "noise_var": "; noise variance {:.3g}", "nmse_db": "; NMSE {:.2f} dB"}
+        details["holdout_error"] = "; held-out error {:.3g}"
+        ending = "".join(text.format(figures[name]) for name, text in details.items() if name in figures)
+        say(f"{path}: {file.status} after {figures['iterations']} iterations{ending}")
+    if as_json:
+        show_json(figures | {"message": problems[0] if problems else "", "notes": file.notes})
+    return ITERATION_FAILED if file.status == "diverged" else 0

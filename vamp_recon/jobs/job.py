@@ -1,0 +1,99 @@
+"""A job's description, and the record of it that its result keeps."""
+
+import hashlib
+import inspect
+import json
+import secrets
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from vamp_recon import __version__
+from vamp_recon.denoisers.registry import default_ladder
+from vamp_recon.errors import InputError
+from vamp_recon.files.checkpoint import Checkpoint
+from vamp_recon.files.problem_file import ProblemFile, ReadOptions
+from vamp_recon.recon.driver import default_tolerance
+from vamp_recon.settings import Settings
+from vamp_recon.user_code import load_function, names_code
+
+_LIBRARIES = ("numpy", "scipy", "h5py", "numba", "pywavelets", "finufft")
+# With the input, these decide every bit of the result.
+_DECISIVE = (*Settings.__dataclass_fields__, "operator", "column_major", "input_digest", "code_digest", "version")
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. Paths are absolute, and must mean the same on every worker."""
+
+    problem: Path
+    output: Path
+    settings: Settings
+    reading: ReadOptions
+    threads: int
+    fingerprint: str = ""
+    save_every: float = 20.0
+    log_jsonl: Path | None = None
+    token: str = field(default_factory=lambda: secrets.token_hex(8))  # tells this attempt from any other
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.output, self.fingerprint)
+
+    @property
+    def stop_file(self) -> Path:
+        """Workers save and stop once this exists."""
+        return self.checkpoint.folder / f"stop-{self.token}"
+
+
+def resolved(settings: Settings, file: ProblemFile) -> Settings:
+    """The settings with the defaults that depend on the problem filled in."""
+    denoisers = settings.denoisers or default_ladder(file.signal_shape)
+    tol = default_tolerance(file.signal_shape) if settings.tol is None else settings.tol
+    return replace(settings, denoisers=denoisers, tol=tol)
+
+
+def shard_items(file: ProblemFile, shard: tuple[int, int] | None) -> range:
+    if shard is None:
+        return range(file.items)
+    if not file.is_batch:
+        raise InputError(f"--shard splits a batch, but {file.path} holds one problem")
+    index, count = shard
+    return range(file.items * index // count, file.items * (index + 1) // count)
+
+
+def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, execution: dict[str, Any]) -> dict[str, Any]:
+    """The `settings` attribute of the result."""
+    code = [
+        name
+        for name in (job.reading.operator, *(job.settings.denoisers or ()))
+        if isinstance(name, str) and names_code(name)
+    ]
+    sources = (getattr(inspect.getmodule(load_function(name)), "__file__", None) for name in code)
+    code_digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources if source)).hexdigest()
+    record = {
+        **asdict(job.settings),
+        **asdict(job.reading),
+        **execution,
+        "threads": job.threads,
+        "shard": shard,
+        "input": str(file.path),
+        "input_digest": file.source.digest(),
+        "code_digest": code_digest if code else None,
+        "items": file.items,
+        "signal_shape": file.signal_shape,
+        "version": __version__,
+        "versions": {"vamp-recon": __version__} | {name: version(name) for name in _LIBRARIES},
+    }
+    return dict(json.loads(json.dumps(record)))  # as it will read back
+
+
+def differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """What two records disagree on that bears on the result."""
+    return [name for name in _DECISIVE if first.get(name) != second.get(name)]
+
+
+def fingerprint(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps([record[name] for name in (*_DECISIVE, "shard")]).encode()).hexdigest()
