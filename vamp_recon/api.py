@@ -10,10 +10,13 @@ from vamp_recon import threads as thread_budget
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.operators.user import UserOperator
+from vamp_recon.recon import linear
 from vamp_recon.recon.driver import Progress, Run
 from vamp_recon.recon.model import ModelMaker
+from vamp_recon.recon.noise import first_noise_var
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import Result
+from vamp_recon.recon.solver import best_constant
 from vamp_recon.settings import Settings
 
 
@@ -58,3 +61,13 @@ def reconstruct(
 ) -> Result:
     """Recover x. `truth` only adds error columns to the log. Check the result's `status` before using it."""
     return Reconstructor(settings, threads)(problem, truth)
+
+
+def linear_reconstruction(problem: Problem) -> Array:
+    """Regularised least squares, with no denoiser: the plain image to compare a result with."""
+    model = ModelMaker(Settings())(problem)
+    constant, unexplained = best_constant(model)
+    system, noise_var = model.system, first_noise_var(model, unexplained)
+    shift = noise_var * system.trace / max(unexplained, system.measurements * noise_var)
+    correction, _, _ = linear.solve(system, model.y - system.forward(constant), shift, None, linear.Limits(30, 0.001))
+    return (constant + correction)[model.field_of_view] * model.signal_unit

@@ -109,9 +109,10 @@ class ProblemFile:
             return True
         raise InputError(f"/x_true has shape {truth.shape}, but the signal's is {shape}")
 
-    def problem(self, item: int = 0) -> Problem:
+    def problem(self, item: int = 0, ignore_y: bool = False) -> Problem:
         with blaming(self.path):
             y = self._y.numbers(item if self.is_batch else None).reshape(self.data_shape)
+            y = np.ones_like(y) if ignore_y else y
             return Problem(self._instrument.operator_for(item, y), y, self._noise(item), self.nonnegative, self.real)
 
     def truth(self, item: int = 0) -> Array | None:

@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from vamp_recon import memory
-from vamp_recon.errors import InputError
+from vamp_recon.errors import InputError, OutputError
 from vamp_recon.files.fields import ArrayField, DictGroup, Field, Group, compressed_matrix
 from vamp_recon.files.hdf5 import Hdf5Reader
 from vamp_recon.files.hdf5_fields import Hdf5Group
@@ -47,6 +47,8 @@ def blaming(path: Path | str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(f"{path}: ") else f"{path}: {error}") from error
+    except OutputError:
+        raise
     except _DAMAGE as error:
         raise InputError(f"{path}: cannot be read; it may be damaged or cut short ({error})") from error
 

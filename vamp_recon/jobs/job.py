@@ -79,7 +79,7 @@ def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, executi
         **execution,
         "threads": job.threads,
         "shard": shard,
-        "input": str(file.path),
+        "input": str(job.problem),
         "input_digest": file.source.digest(),
         "code_digest": code_digest if code else None,
         "items": file.items,

@@ -52,8 +52,10 @@ class Nufft(CoilOperator):
         if (kind, values.dtype) not in self._plans:
             import finufft
 
+            # finufft refuses an accuracy finer than the rounding of a point's position on the grid.
+            accuracy = max(1e-5, 3e-7 * max(self.signal_shape)) if is_single(values.dtype) else 1e-7
+            sign = 1 if kind == 1 else -1
             # One thread: with more, type 1 adds in an order that varies from run to run.
-            accuracy, sign = 1e-5 if is_single(values.dtype) else 1e-7, 1 if kind == 1 else -1
             plan = finufft.Plan(kind, self.signal_shape, eps=accuracy, isign=sign, dtype=values.dtype, nthreads=1)
             plan.setpts(*np.ascontiguousarray(2 * np.pi * self._cycles.T, values.real.dtype))
             self._plans[kind, values.dtype] = plan

@@ -43,23 +43,25 @@ class Progress:
     message: str = ""
 
 
+def _solver_for(model: Model, settings: Settings) -> Solver:
+    if settings.algorithm == "multid-amp":
+        return amp.Amp(model)
+    return NoiseSearch(model, settings) if model.rehearsal else CgVamp(model, settings)
+
+
 class Run:
     """One reconstruction. `truth` only adds columns to the log: no solver is given it."""
 
-    def __init__(self, model: Model, settings: Settings, item: int = 0, truth: Array | None = None) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, item: int = 0, truth: Array | None = None, solver: Solver | None = None
+    ) -> None:
         self._model, self._settings, self._item, self._truth = model, settings, item, truth
         shape = model.system.shape
         self._ladder = [make_denoiser(choice, shape) for choice in settings.denoisers or default_ladder(shape)]
         self._tolerance = default_tolerance(shape) if settings.tol is None else settings.tol
         self._systems = [each.system for each in (model, model.rehearsal) if each]
         self._is_amp = settings.algorithm == "multid-amp"
-        self._solver: Solver = (
-            amp.Amp(model)
-            if self._is_amp
-            else NoiseSearch(model, settings)
-            if model.rehearsal
-            else CgVamp(model, settings)
-        )
+        self._solver = solver or _solver_for(model, settings)
         self._constant, self._unexplained = best_constant(model)
 
     def iterate(self, progress: Progress | None = None, seconds: float = 0.0) -> Iterator[Progress]:

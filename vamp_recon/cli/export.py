@@ -1,0 +1,29 @@
+"""`vamp-recon export`."""
+
+from pathlib import Path
+
+import click
+
+from vamp_recon.cli import options
+from vamp_recon.cli.console import say
+
+
+@click.command("export")
+@click.argument("result", type=options.FILE)
+@options.output(".npy, .mat, .cfl, .tif, .png or .csv file")
+@click.option("--item", type=int, help="One item of a batch.  [default: all]")
+@click.option(
+    "--part",
+    type=click.Choice(["magnitude", "phase", "real", "imag"]),
+    help="Of a complex estimate.  [default: magnitude in a picture, else all of it]",
+)
+def command(result: Path, output: Path, force: bool, item: int | None, part: str | None) -> None:
+    """Write the estimate in RESULT for another program, or its log as CSV."""
+    from vamp_recon.files.export import export
+    from vamp_recon.files.result_file import ResultFile
+
+    with ResultFile(result) as file:
+        export(file, output, item, part, force)
+    if file.status == "diverged":
+        say(f"Warning: {result} holds a run that diverged or failed")
+    say(f"Wrote {output}")

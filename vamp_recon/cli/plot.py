@@ -1,0 +1,76 @@
+"""`vamp-recon plot`."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from vamp_recon.cli import options
+from vamp_recon.cli.console import say
+from vamp_recon.errors import InputError
+
+if TYPE_CHECKING:
+    from vamp_recon.arrays import Array
+
+
+@click.command("plot")
+@click.argument("results", type=options.FILE, nargs=-1, required=True)
+@options.output(".png or .pdf page")
+@click.option("--problem", type=options.FILE, help="For the linear image and the truth.  [default: the run's input]")
+@click.option("--prediction", "predictions", type=options.FILE, multiple=True, help="Saved from `predict --json`.")
+@click.option("--item", type=int, help="The item of a batch.  [default: the first]")
+@options.reading
+def command(results: tuple[Path, ...], output: Path, force: bool, predictions: tuple[Path, ...], **given: Any) -> None:
+    """Draw the first of RESULTS, and overlay the logs of all."""
+    if find_spec("matplotlib") is None:
+        raise InputError("`plot` needs matplotlib; install vamp-recon with its [plot] extra")
+    if (file_format := output.suffix.lower()[1:]) not in ("png", "pdf"):
+        raise InputError(f"{output}: its suffix must be .png or .pdf")
+    from vamp_recon.figure import Curve, draw
+    from vamp_recon.files.output import check_target, publishing
+    from vamp_recon.files.result_file import ResultFile
+
+    check_target(output, force, [*results, *predictions, *filter(None, [given["problem"]])])
+    curves = []
+    for path in reversed(results):
+        with ResultFile(path) as file:
+            item = next(iter(file.items), 0) if given["item"] is None else given["item"]
+            result = file.result(file.position(item))
+        curves.insert(0, Curve(f"{path}{f', item {item}' * file.is_batch} ({result.status})", result.log))
+    curves += [Curve(f"{path} (predicted)", _prediction(path), "--") for path in predictions]
+    linear, truth = _references(file.settings, item, given)
+    with publishing(output, force) as temporary:
+        draw(temporary, file_format, curves, result.x, linear, truth)
+    say(f"Wrote {output}")
+
+
+def _prediction(path: Path) -> dict[str, "Array"]:
+    import numpy as np
+
+    try:
+        report = json.loads(path.read_bytes())
+        numbers = {name: np.array(report[name], float) for name in ("nmse_db", "var_to_denoiser")}
+        return numbers | {"denoiser": np.array(report["denoiser"], str)}
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"--prediction {path} is not the output of `predict --json` ({error!r})") from error
+
+
+def _references(record: dict[str, Any], item: int, given: dict[str, Any]) -> tuple["Array | None", "Array | None"]:
+    """The linear reconstruction and the truth, if the problem that the result came from is to be had."""
+    from vamp_recon.api import linear_reconstruction
+    from vamp_recon.files.problem_file import ProblemFile
+
+    path = given["problem"] or Path(record["input"])
+    reading = options.read_options(given | {"column_major": given["column_major"] or record["column_major"]})
+    try:
+        with ProblemFile(path, reading) as file:
+            if file.source.digest() != record["input_digest"]:
+                raise InputError(f"{path} is not the input that the result came from")
+            return linear_reconstruction(file.problem(item)), file.truth(item)
+    except InputError as error:
+        if given["problem"]:
+            raise
+        say(f"Note: drawing the estimate alone ({error}); --problem and --operator say where the rest is")
+        return None, None

@@ -1,0 +1,75 @@
+"""`vamp-recon simulate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vamp_recon.cli import options
+from vamp_recon.cli.console import say
+from vamp_recon.cli.options import Finite
+
+# The default sampling ratio of each problem.
+_SAMPLING = {
+    "cg-vamp": 0.5,
+    "multid-amp": 0.2,
+    "matrix": 0.2,
+    "single-pixel": 0.3,
+    "transform": 0.2,
+    "mri": 0.25,
+    "nufft": 0.25,
+    "radon": 0.25,
+    "convolution": 1.0,
+    "mask": 0.3,
+}
+_PAPERS = {"cg-vamp": "transform", "multid-amp": "matrix"}
+
+
+@click.command("simulate")
+@click.argument("kind", type=click.Choice(list(_SAMPLING)), metavar="KIND")
+@options.output("problem file")
+@click.option(
+    "--image", "images", type=options.FILE, multiple=True, help="A picture or .npy array; several make a batch."
+)
+@click.option("--colour", is_flag=True, help="Keep the picture's colours.")
+@click.option("--shape", type=options.SHAPE, help="ROWS,COLUMNS to resize to; or N, for a sparse 1-D signal.")
+@click.option("--sampling", type=Finite(0, 1, min_open=True), help="M/N; for radon and nufft, views over the side.")
+@click.option("--snr", type=Finite(-100, 400), default=40.0, show_default=True, help="Of the measurements, in dB.")
+@click.option("--condition", type=Finite(1, 1e12), help="Of a transform.  [default: 10000 for cg-vamp, else 1]")
+@click.option(
+    "--rate", type=Finite(0, 1, min_open=True), default=0.1, show_default=True, help="Non-zeros in a 1-D signal."
+)
+@click.option("--coils", type=click.IntRange(1, 128), default=8, show_default=True)
+@click.option("--boundary", type=click.Choice(["periodic", "valid"]), default="periodic", show_default=True)
+@options.seed
+def command(kind: str, output: Path, force: bool, images: tuple[Path, ...], seed: int, **given: Any) -> None:
+    """Write a made-up problem, with its truth.
+
+    KIND is a paper's problem (cg-vamp or multid-amp), or the instrument that measures the image: matrix,
+    single-pixel, transform, mri, nufft, radon, convolution or mask. The default image is PyWavelets' camera.
+    """
+    import numpy as np
+
+    from vamp_recon.errors import InputError
+    from vamp_recon.files.images import read_image, resized
+    from vamp_recon.files.kinds import within_limits
+    from vamp_recon.files.output import check_target
+    from vamp_recon.files.problem_writer import write_problem
+    from vamp_recon.simulation import Design, measure, sparse_signal
+
+    check_target(output, force, images)
+    side = 64 if kind in ("matrix", "single-pixel") else 256
+    shape = given["shape"] or (None if images else (2**14,) if kind == "cg-vamp" else (side, side))
+    if shape and len(within_limits(shape)) == 1 and not images:
+        signals = [sparse_signal(shape, given["rate"], seed)]
+    else:
+        signals = [read_image(path, given["colour"]) for path in images or (None,)]
+        signals = [resized(signal, shape or signals[0].shape[:2]) for signal in signals]
+    if len({signal.shape for signal in signals}) > 1 or not 1 <= signals[0].ndim <= 3:
+        raise InputError("each --image must have the same 1 to 3 axes")
+    condition = given["condition"] or (1e4 if kind == "cg-vamp" else 1.0)
+    design = Design(
+        signals[0].shape, given["sampling"] or _SAMPLING[kind], condition, given["coils"], given["boundary"]
+    )
+    write_problem(output, measure(_PAPERS.get(kind, kind), design, np.stack(signals), given["snr"], seed), force)
+    say(f"Wrote {output}")

@@ -1,0 +1,1 @@
+"""State evolution: predict a run, and calibrate a ladder, from an example signal."""

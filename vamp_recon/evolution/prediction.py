@@ -1,0 +1,109 @@
+"""Predict a run: the driver's own loop and ladder, with each iteration replaced by its state evolution."""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
+
+from vamp_recon.arrays import Array, decibels, power
+from vamp_recon.errors import InputError
+from vamp_recon.evolution.channel import Channel, channel_of
+from vamp_recon.evolution.risk import measure_risk
+from vamp_recon.operators.wrappers import OnComplexSignals
+from vamp_recon.recon.driver import Run
+from vamp_recon.recon.model import Model, ModelMaker
+from vamp_recon.recon.problem import Problem
+from vamp_recon.recon.solver import Report, Turn
+from vamp_recon.settings import Settings
+
+_BISECTIONS = 7
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One value an iteration."""
+
+    nmse_db: list[float]
+    psnr_db: list[float]
+    var_to_denoiser: list[float]
+    denoiser: list[str]
+
+
+@dataclass(frozen=True)
+class _State:
+    passed_on: float
+    variance: float = inf
+    errors: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Evolution:
+    """Stands in for a solver."""
+
+    model: Model
+    channel: Channel
+    signal: Array
+    settings: Settings
+
+    def start(self) -> _State:
+        return _State(max(float(self.signal.var()), 1e-20))
+
+    def step(self, state: _State, turn: Turn) -> tuple[_State, Report]:
+        channel, drop = self.channel, self.settings.cg_drop
+        variance = channel.variance(state.passed_on)
+        if drop is not None:
+            variance = max(variance, min(drop * state.variance, channel.one_step_variance(state.passed_on)))
+        risk = measure_risk(self.model, turn.denoiser, self.signal, variance, channel.is_amp, self.settings.seed)
+        step = "amp" if channel.is_amp else "vamp"
+        report = Report(
+            step, risk.noisy, risk.estimate, variance, risk.passed_on, risk.error, channel.noise_var, residual=0.0
+        )
+        return _State(risk.passed_on, variance, (*state.errors, risk.error)), report
+
+
+class Predictor:
+    """State evolution for a problem's operator and noise, on an example signal. The values of y play no part."""
+
+    def __init__(self, problem: Problem, example: Array, settings: Settings) -> None:
+        if np.ptp(abs(example)) == 0 and np.ptp(example.real) == 0:
+            raise InputError("/x_true is constant, so there is nothing to predict from")
+        operator = problem.operator
+        example = example.astype(complex if operator.is_complex or np.iscomplexobj(example) else float)
+        measuring = OnComplexSignals(operator) if np.iscomplexobj(example) and not operator.is_complex else operator
+        self._model = ModelMaker(settings)(replace(problem, y=operator.unpack(measuring.forward(example))))
+        self._settings, self._channel = settings, channel_of(self._model, settings.algorithm)
+        dtype = self._model.system.dtype
+        self._signal = ((example if dtype.kind == "c" else example.real) / self._model.signal_unit).astype(dtype)
+        self._parts = 2 if np.iscomplexobj(example) and dtype.kind != "c" else 1  # real rows in a measurement
+        self.unknowns = example.size
+        self.sampling = self._channel.measurements / self._parts / self.unknowns
+        self.noise_var = self._channel.noise_var * self._model.noise_unit
+
+    def __call__(self, sampling: float | None = None, noise_var: float | None = None) -> Prediction:
+        model, channel = self._model, self._channel
+        if sampling is not None:
+            channel = channel.sampled(sampling * self._parts)
+        if noise_var is not None:
+            channel = replace(channel, noise_var=max(noise_var / model.noise_unit, model.least_noise_var))
+        run = Run(model, self._settings, solver=_Evolution(model, channel, self._signal, self._settings))
+        for progress in run.iterate():
+            if progress.status == "diverged":
+                raise InputError(f"state evolution broke down: {progress.message}")
+        errors, log = progress.state.errors, run.result(progress).log
+        peak = float(abs(self._signal).max()) ** 2
+        return Prediction(
+            [decibels(error / power(self._signal)) for error in errors],
+            [decibels(peak / error) for error in errors],
+            log["var_to_denoiser"].tolist(),
+            log["denoiser"].tolist(),
+        )
+
+    def sampling_for(self, psnr_db: float) -> float | None:
+        """The least sampling ratio whose fixed point reaches this PSNR, or None if full sampling does not."""
+        low, high = 0.01, 1 / self._parts
+        if self(high).psnr_db[-1] < psnr_db:
+            return None
+        for _ in range(_BISECTIONS):
+            middle = (low * high) ** 0.5
+            low, high = (low, middle) if self(middle).psnr_db[-1] >= psnr_db else (middle, high)
+        return high

@@ -1,0 +1,119 @@
+"""One page that shows a run: its pictures above, and its log below."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from vamp_recon.arrays import Array, channel_axis, decibels, energy, is_image
+
+_MOST_SAMPLES = 400  # of a 1-D signal; more would only blacken the panel
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A run's log, or a prediction's columns."""
+
+    label: str
+    log: dict[str, Array]
+    style: str = "-"
+
+
+def _plane(x: Array) -> Array:
+    """What can be shown: a magnitude, with three colours last, or the middle plane of a volume."""
+    x = np.squeeze(abs(x) if np.iscomplexobj(x) else x)
+    if x.ndim < 3:
+        return x
+    axis = channel_axis(x.shape)
+    if axis is not None and x.shape[axis] == 3:
+        return np.moveaxis(x, axis, -1)
+    return x.take(min(x.shape) // 2, int(np.argmin(x.shape)))
+
+
+def _draw_signal(axes: Any, title: str, x: Array, like: Array, colours: str = "gray") -> None:
+    shown, (low, high) = _plane(x), np.quantile(np.nan_to_num(_plane(like)), [0.001, 0.999])
+    if not is_image(x.shape):
+        axes.plot(np.atleast_1d(shown)[:_MOST_SAMPLES], linewidth=0.8)
+        axes.set(title=title, xlabel=f"sample, of {x.size}")
+        return
+    if shown.ndim == 3:
+        axes.imshow(np.clip((shown - low) / (high - low or 1), 0, 1))
+    else:
+        axes.figure.colorbar(axes.imshow(shown, cmap=colours, vmin=low, vmax=high), ax=axes, shrink=0.8)
+    axes.set(title=title, xticks=[], yticks=[])
+
+
+def _draw_pictures(row: Sequence[Any], estimate: Array, linear: Array | None, truth: Array | None) -> None:
+    def scored(title: str, x: Array) -> str:
+        return title if truth is None else f"{title}: NMSE {decibels(energy(x - truth) / (energy(truth) or 1)):.1f} dB"
+
+    _draw_signal(row[0], scored("estimate", estimate), estimate, estimate)
+    if linear is not None:
+        _draw_signal(row[1], scored("linear reconstruction", linear), linear, estimate)
+    if truth is not None:
+        _draw_signal(row[2], "error of the estimate", abs(estimate - truth), abs(estimate - truth), "magma")
+    for axes, content in zip(row[1:], (linear, truth), strict=True):
+        axes.set_visible(content is not None)
+
+
+def _draw_error(axes: Any, curves: Sequence[Curve]) -> None:
+    """Against time. A prediction has no clock of its own, so it borrows the first run's."""
+    column = next(name for name in ("nmse_db", "holdout_error", "var_to_denoiser") if name in curves[0].log)
+    for index, curve in enumerate(curves):
+        if column not in curve.log:
+            continue
+        errors, seconds = curve.log[column], curve.log.get("seconds", curves[0].log["seconds"])
+        errors, seconds, names = errors[: len(seconds)], seconds[: len(errors)], curve.log["denoiser"][: len(seconds)]
+        axes.plot(seconds, errors, curve.style, color=f"C{index}", marker=".")
+        for at in np.flatnonzero(names[1:] != names[:-1]):
+            axes.axvline(seconds[at], color=f"C{index}", linestyle=":", linewidth=1)
+            axes.annotate(
+                f" {names[at + 1]}",
+                (seconds[at], 0.92 - 0.07 * index),
+                xycoords=axes.get_xaxis_transform(),
+                color=f"C{index}",
+            )
+    titles = {"nmse_db": "NMSE, dB", "holdout_error": "held-out error", "var_to_denoiser": "variance to the denoiser"}
+    axes.set(title=titles[column], xlabel="seconds", yscale="log" if column == "var_to_denoiser" else "linear")
+
+
+def _draw_logs(row: Sequence[Any], curves: Sequence[Curve]) -> None:
+    variances, counts, errors = row
+    for index, curve in enumerate(curves):
+        log, colour = curve.log, f"C{index}"
+        variances.plot(log["var_to_denoiser"], curve.style, color=colour, label="to the denoiser")
+        if "var_to_linear" in log:
+            variances.plot(log["var_to_linear"], "-.", color=colour, linewidth=0.8, label="to the linear block")
+            counts.plot(log["cg_iterations"], color=colour, drawstyle="steps-mid")
+        if "var_true" in log:
+            variances.plot(log["var_true"], ".", color=colour, markersize=3, label="true, at the denoiser")
+        if index == 0:
+            variances.legend(fontsize="small")
+    variances.set(title="variance", xlabel="iteration", yscale="log")
+    counts.set(title="CG steps", xlabel="iteration", ylim=(0, None))
+    for axis in (variances.xaxis, counts.xaxis, counts.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    _draw_error(errors, curves)
+
+
+def draw(
+    path: Path, file_format: str, curves: Sequence[Curve], estimate: Array, linear: Array | None, truth: Array | None
+) -> None:
+    # Names come from users, so they are never read as TeX or, below, as mathematics.
+    with matplotlib.rc_context({"text.usetex": False}):
+        figure = Figure(figsize=(12, 7.5), layout="constrained")
+        pictures, logs = figure.subplots(2, 3, height_ratios=(1.15, 1))
+        _draw_pictures(pictures, estimate, linear, truth)
+        _draw_logs(logs, curves)
+        handles = [logs[1].plot([], curve.style, color=f"C{index}")[0] for index, curve in enumerate(curves)]
+        legend = figure.legend(handles, ["run"] * len(curves), loc="outside lower center", ncols=4, frameon=False)
+        for text, curve in zip(legend.get_texts(), curves, strict=True):
+            text.set(text=curve.label, parse_math=False)
+        for text in logs[2].texts:
+            text.set_parse_math(False)
+        figure.savefig(path, format=file_format, dpi=100)

@@ -1,0 +1,1 @@
+"""Other programs' formats. Each importer returns the fields of a problem file."""
