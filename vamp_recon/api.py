@@ -11,12 +11,13 @@ from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.operators.user import UserOperator
 from vamp_recon.recon import linear
+from vamp_recon.recon.defaults import default_ladder
 from vamp_recon.recon.driver import Progress, Run
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.noise import first_noise_var
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import Result
-from vamp_recon.recon.solver import best_constant
+from vamp_recon.recon.solver import best_constant, error_in
 from vamp_recon.settings import Settings
 
 
@@ -45,7 +46,8 @@ class Reconstructor:
         runs_user_code = self.settings.names_code or isinstance(problem.operator, UserOperator)
         with thread_budget.budget(self._threads, threaded_blas=runs_user_code):
             clock = time.perf_counter()
-            run = Run(self._model_of(problem), self.settings, item, truth)
+            settings = replace(self.settings, denoisers=self.settings.denoisers or default_ladder(problem))
+            run = Run(self._model_of(problem), settings, item, truth)
             progress = resume
             for progress in run.iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
@@ -68,6 +70,6 @@ def linear_reconstruction(problem: Problem) -> Array:
     model = ModelMaker(Settings())(problem)
     constant, unexplained = best_constant(model)
     system, noise_var = model.system, first_noise_var(model, unexplained)
-    shift = noise_var * system.trace / max(unexplained, system.measurements * noise_var)
+    shift = noise_var / error_in(model, unexplained, noise_var)
     correction, _, _ = linear.solve(system, model.y - system.forward(constant), shift, None, linear.Limits(30, 0.001))
     return (constant + correction)[model.field_of_view] * model.signal_unit

@@ -1,5 +1,6 @@
 """Made-up problems: the two papers', and a picture measured by each kind of instrument."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +32,7 @@ class Design:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
     def count(self, whole: float) -> int:
         return max(1, round(self.sampling * whole))
@@ -87,7 +88,7 @@ def _radon(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
     from vamp_recon.operators.radon import Radon
 
     degrees = np.linspace(0, 180, design.count(max(design.plane())), endpoint=False)
-    operator = Radon(np.deg2rad(degrees), int(np.hypot(*design.shape)) + 3, shape=design.shape)
+    operator = Radon(np.deg2rad(degrees), int(math.hypot(*design.shape)) + 3, shape=design.shape)
     return {"angles": degrees, "angle_unit": "degrees", "shape": design.shape}, operator
 
 
@@ -132,6 +133,7 @@ def sparse_signal(shape: Shape, rate: float, seed: int) -> Array:
 def measure(kind: str, design: Design, signals: Array, snr: float, seed: int) -> Fields:
     """The fields of a problem file in which each of `signals` is measured at `snr` dB; a batch if there are several."""
     rng = np.random.default_rng([seed, 2])
+    unpack: Callable[[Array], Array] = np.asarray
     if kind in INSTRUMENTS:
         fields, operator = INSTRUMENTS[kind](design, rng)
         signals = signals.astype(complex) if operator.is_complex else signals
@@ -147,7 +149,7 @@ def measure(kind: str, design: Design, signals: Array, snr: float, seed: int) ->
         flat = signals.reshape(len(signals), -1)
         clean = np.stack([flat @ row for row in _matrix_rows(kind, design, seed)], axis=1)
         matrix = Stack(design.count(design.size), _matrix_rows(kind, design, seed))
-        fields, unpack = {"kind": "matrix", "matrix": matrix, "shape": design.shape}, np.asarray
+        fields = {"kind": "matrix", "matrix": matrix, "shape": design.shape}
     # Patterns that are on or off mostly measure the mean, which would say nothing of the useful signal.
     noise_var = (float(clean.var()) if kind == "single-pixel" else power(clean)) * 10 ** (-snr / 10)
     y = np.stack([unpack(each) for each in clean + noise_var**0.5 * gaussian(rng, clean.shape, clean.dtype)])

@@ -18,7 +18,7 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
     """Describe PROBLEM, check every item, and test its adjoint."""
     from math import prod
 
-    from vamp_recon.denoisers.registry import default_ladder
+    from vamp_recon.cli.loading import ladder_for
     from vamp_recon.files.problem_file import ProblemFile
     from vamp_recon.operators.adjoint_test import TOLERANCE, adjoint_mismatch
 
@@ -29,7 +29,7 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
                 file.truth(item)
             except InputError as error:
                 raise InputError(f"{error} (in item {item})" if file.is_batch else str(error)) from error
-        mismatch = adjoint_mismatch(operator)
+        mismatch, ladder = adjoint_mismatch(operator), ladder_for(file)
     if not mismatch <= TOLERANCE:
         raise InputError(f"{problem}: /operator fails the adjoint test, by {mismatch:.2g}")
     facts = {
@@ -43,7 +43,7 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
         "noise_var": "given" if file.has_noise_var else "to be estimated",
         "x_true": "given" if file.has_truth else "absent",
         "linear_step": "CG" if operator.gram_eigenvalues() is None else "exact",
-        "default_denoisers": ",".join(default_ladder(file.signal_shape)),
+        "default_denoisers": ",".join(ladder),
         "adjoint_test": "passed",
         "adjoint_mismatch": float(f"{mismatch:.2g}"),
     }

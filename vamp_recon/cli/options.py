@@ -115,7 +115,7 @@ algorithm = together(
     option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
            help="Cheapest first: bg, gm, l1wav, bm3d-fast, bm3d, bm3d-ref or module:function.  "
-           "[default: gm for a 1-D signal, bm3d-fast,bm3d for an image]"),
+           "[default: bm3d-fast,bm3d for an image; gm for a 1-D signal, or l1wav if it is smooth]"),
     option("--cg-drop", type=float, metavar="C", help="Use the paper's auto-tuned CG, with this variance drop."),
     option("--cg-max-iter", type=int, help="Cap on the CG steps in one iteration."),
     option("--max-iter", type=int, default=Settings.max_iter, show_default=True, help="Cap on iterations."),
@@ -123,7 +123,7 @@ algorithm = together(
            "0 runs --max-iter iterations."),
     option("--noise-var", type=float, help="E|w|², in place of the file's. With neither, it is estimated."),
     option("--schedule", type=FILE, help="Switch points from `calibrate`."),
-    option("--switch-at", type=Several(click.INT, "I[,J...]"), help="The iterations at which later denoisers take over."),
+    option("--switch-at", type=Several(click.INT, "I[,J...]"), help="When each later denoiser takes over."),
     seed,
     option("--threads", type=click.IntRange(1, 4096), help="[default: the CPUs that the process may use]"),
 )  # fmt: skip

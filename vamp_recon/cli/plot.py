@@ -33,7 +33,7 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
     from vamp_recon.files.result_file import ResultFile
 
     check_target(output, force, [*results, *predictions, *filter(None, [given["problem"]])])
-    curves = []
+    curves: list[Curve] = []
     for path in reversed(results):
         with ResultFile(path) as file:
             item = next(iter(file.items), 0) if given["item"] is None else given["item"]

@@ -28,7 +28,7 @@ def command(problem: Path, as_json: bool, target_psnr: float | None, **given: An
 
     from vamp_recon import threads
     from vamp_recon.cli.loading import settle
-    from vamp_recon.evolution.prediction import Predictor
+    from vamp_recon.evolution.prediction import Predictor, measuring
     from vamp_recon.files.problem_file import ProblemFile
 
     with (
@@ -38,11 +38,10 @@ def command(problem: Path, as_json: bool, target_psnr: float | None, **given: An
     ):
         if (example := file.truth()) is None:
             raise InputError(f"{problem}: /x_true is missing, and `predict` needs it as the example signal")
-        predict = Predictor(
-            file.problem(ignore_y=True), example, settle(options.settings(given), file, given["schedule"])
-        )
+        measured = measuring(file.problem(ignore_y=True), example)
+        predict = Predictor(measured, example, settle(options.settings(given), file, given["schedule"], measured))
         prediction = predict()
-        report = asdict(prediction) | {"fixed_point_nmse_db": prediction.nmse_db[-1], "sweep": []}
+        report: dict[str, Any] = asdict(prediction) | {"fixed_point_nmse_db": prediction.nmse_db[-1], "sweep": []}
         if given["sweep_sampling"] or given["sweep_noise"]:
             for ratio, noise in product(
                 given["sweep_sampling"] or [predict.sampling], given["sweep_noise"] or [predict.noise_var]

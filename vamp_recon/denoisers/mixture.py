@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vamp_recon import threads
 from vamp_recon.arrays import Array
 from vamp_recon.denoisers.base import Estimator, Level
 
 _BINS = 256
-_CHUNK = 2**14  # samples estimated at a time, so that the temporaries stay in cache
+_CHUNK = 2**15  # samples estimated at a time, so that the temporaries stay in cache
 _EM_STEPS = 60
+_MOST_FITTED = 2**19
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ class Mixture:
     def posterior_mean(self, values: Array) -> Array:
         shares, gains = self.responsibilities(values), self.variances / (self.variances + 1)
         return (gains @ shares) * values + ((1 - gains) * self.means) @ shares
+
+
+def _sample(values: Array) -> Array:
+    """Enough values to fit a prior to, drawn at random because a signal may be periodic."""
+    if values.size <= _MOST_FITTED:
+        return values
+    return values[np.sort(np.random.default_rng(0).integers(values.size, size=_MOST_FITTED))]
 
 
 def _histogram(values: Array) -> tuple[Array, Array]:
@@ -113,15 +122,18 @@ def _richer_mixture(simple: Mixture, values: Array, counts: Array) -> Mixture:
 
 def tune_mixture(noisy: Array, level: Level, richer: bool) -> Estimator:
     sigma = level.variance**0.5
-    values, counts = _histogram(noisy.ravel() / sigma)
+    values, counts = _histogram(_sample(noisy.ravel()) / sigma)
     prior = _bernoulli_gaussian(values, counts, level)
     if richer:
         prior = _richer_mixture(prior, values, counts)
 
     def estimate(noisy: Array) -> Array:
         flat, result = noisy.ravel(), np.empty(noisy.size, noisy.dtype)
-        for start in range(0, flat.size, _CHUNK):
+
+        def fill(start: int) -> None:
             result[start : start + _CHUNK] = prior.posterior_mean(flat[start : start + _CHUNK] / sigma) * sigma
+
+        list(threads.in_order(fill, range(0, flat.size, _CHUNK)))
         return result.reshape(noisy.shape)
 
     return estimate

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vamp_recon.arrays import Array, Shape, is_image
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.denoisers.base import Denoiser, Estimator, Level
 from vamp_recon.denoisers.mixture import tune_mixture
 from vamp_recon.denoisers.planes import RealDenoiser, by_parts, by_planes
@@ -64,9 +64,3 @@ def make_denoiser(choice: str | RealDenoiser, shape: Shape) -> Denoiser:
     if len(shape) == 1:
         raise InputError(f"--denoisers: {choice} needs an image, but the signal is 1-D; set /operator/shape, or use gm")
     return Denoiser(choice, _plain(by_planes, _bm3d_function(choice)), COSTS[choice])
-
-
-def default_ladder(shape: Shape) -> tuple[str, ...]:
-    if not is_image(shape):
-        return ("gm",)
-    return ("bm3d-fast", "bm3d")

@@ -32,7 +32,9 @@ def sure_threshold(coefficients: Array, variance: float) -> float:
 
 
 def _decompose(signal: Array) -> list[Any]:
-    axes = [axis for axis, length in enumerate(signal.shape) if length >= 2 * _COARSEST] or [np.argmax(signal.shape)]
+    axes = [axis for axis, length in enumerate(signal.shape) if length >= 2 * _COARSEST] or [
+        int(np.argmax(signal.shape))
+    ]
     levels = int(np.log2(max(min(signal.shape[axis] for axis in axes) / _COARSEST, 2)))
     levels = min(levels, 5 if signal.ndim > 1 else 8)
     # PyWavelets is orthonormal only where every level halves exactly.
@@ -61,7 +63,7 @@ def tune_wavelet(_: Array, level: Level) -> Estimator:
 
     def spin(signal: Array, plane: int) -> Array:
         axes = tuple(range(signal.ndim))
-        return sum(np.roll(shrink(np.roll(signal, by, axes), plane), -by, axes) for by in _SHIFTS) / len(_SHIFTS)
+        return np.mean([np.roll(shrink(np.roll(signal, by, axes), plane), -by, axes) for by in _SHIFTS], axis=0)
 
     def estimate(noisy: Array) -> Array:
         axis, planes = channel_axis(noisy.shape), iter(range(4))

@@ -132,7 +132,8 @@ def train(
 
     def table(denoiser: Denoiser, signal: Array) -> RiskTable:
         """From the first variance down, until past the denoiser's fixed point."""
-        rows, variance = [], channel.variance(float(signal.var()))
+        rows: list[tuple[float, float, float]] = []
+        variance = channel.variance(float(signal.var()))
         while len(rows) < _MOST_LEVELS:
             risk = measure_risk(model, denoiser, signal, variance, channel.is_amp, seed)
             rows.append((variance, risk.error, risk.passed_on))

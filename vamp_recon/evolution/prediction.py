@@ -61,20 +61,24 @@ class _Evolution:
         return _State(risk.passed_on, variance, (*state.errors, risk.error)), report
 
 
+def measuring(problem: Problem, example: Array) -> Problem:
+    """The problem with y replaced by the example's noiseless measurements."""
+    operator, is_complex = problem.operator, problem.operator.is_complex or np.iscomplexobj(example)
+    forward = (operator if operator.is_complex or not is_complex else OnComplexSignals(operator)).forward
+    return replace(problem, y=operator.unpack(forward(example.astype(complex if is_complex else float))))
+
+
 class Predictor:
-    """State evolution for a problem's operator and noise, on an example signal. The values of y play no part."""
+    """State evolution for a problem's operator and noise, on the example signal that it is `measuring`."""
 
     def __init__(self, problem: Problem, example: Array, settings: Settings) -> None:
         if np.ptp(abs(example)) == 0 and np.ptp(example.real) == 0:
             raise InputError("/x_true is constant, so there is nothing to predict from")
-        operator = problem.operator
-        example = example.astype(complex if operator.is_complex or np.iscomplexobj(example) else float)
-        measuring = OnComplexSignals(operator) if np.iscomplexobj(example) and not operator.is_complex else operator
-        self._model = ModelMaker(settings)(replace(problem, y=operator.unpack(measuring.forward(example))))
+        self._model = ModelMaker(settings)(problem)
         self._settings, self._channel = settings, channel_of(self._model, settings.algorithm)
         dtype = self._model.system.dtype
         self._signal = ((example if dtype.kind == "c" else example.real) / self._model.signal_unit).astype(dtype)
-        self._parts = 2 if np.iscomplexobj(example) and dtype.kind != "c" else 1  # real rows in a measurement
+        self._parts = 2 if np.iscomplexobj(problem.y) and dtype.kind != "c" else 1  # real rows in a measurement
         self.unknowns = example.size
         self.sampling = self._channel.measurements / self._parts / self.unknowns
         self.noise_var = self._channel.noise_var * self._model.noise_unit

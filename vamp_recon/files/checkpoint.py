@@ -37,9 +37,9 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         arrays[key := f"array{id(value)}"] = value
         return {"array": key}
     if dataclasses.is_dataclass(value):
-        return {"class": type(value).__name__, "fields": _encode(vars(value), arrays)["dict"]}
+        return {"class": type(value).__name__} | _encode(vars(value), arrays)
     if isinstance(value, dict):
-        return {"dict": {name: _encode(each, arrays) for name, each in value.items()}}
+        return {"fields": {name: _encode(each, arrays) for name, each in value.items()}}
     return [_encode(each, arrays) for each in value] if isinstance(value, tuple) else value
 
 
@@ -50,7 +50,7 @@ def _decode(value: Any, arrays: Any) -> Any:
         return value
     if "array" in value:
         return arrays[value["array"]]
-    fields = {name: _decode(each, arrays) for name, each in value.get("fields", value.get("dict")).items()}
+    fields = {name: _decode(each, arrays) for name, each in value["fields"].items()}
     return _CLASSES[value["class"]](**fields) if "class" in value else fields
 
 

@@ -109,7 +109,9 @@ def mri(context: Context) -> Instrument:
 
     def operator_for(item: int, data: Array) -> Operator:
         kspace = data.reshape(-1, *image)
-        mask = kspace.any(axis=0) if mask_field is None else _mask_of(mask_field, item if masks_vary else None, image)
+        mask = (
+            np.any(kspace, axis=0) if mask_field is None else _mask_of(mask_field, item if masks_vary else None, image)
+        )
         require_finite("/y", data, mask)
         kspace = np.where(mask, kspace, 0)
         _check_centred(kspace, mask)

@@ -63,7 +63,7 @@ class Hdf5Reader:
         """The dataset, once all of its values are known to be stored. HDF5 reads what is missing as zeros."""
         if not isinstance(dataset, h5py.Dataset):
             raise InputError(f"{name} is not a dataset")
-        if not dataset.shape and dataset.shape != () or 0 in dataset.shape:
+        if (not dataset.shape and dataset.shape != ()) or 0 in dataset.shape:
             return dataset
         if dataset.is_virtual:
             self._check_virtual(dataset, name, depth)

@@ -125,7 +125,7 @@ class ProblemFile:
     def _noise(self, item: int) -> float | Array | None:
         field, shape = self._noise_var, self.data_shape
         if field is None or field.size == 1:
-            return field and field.scalar()
+            return None if field is None else field.scalar()
         if field.is_vector and len(shape) == 1 and field.size == shape[0]:
             return field.numbers().ravel()
         if self.is_batch and field.ndim == len(shape) + 1 and field.shape[0] in (1, self.items):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ def write_result(
     with publishing(path, force, scratch) as temporary, writing_hdf5(temporary) as file:
         summaries, missing = [], []
         for index, result in enumerate(results):
-            summaries.append((result.status, result.noise_var, result.message, result.notes, result.log))
+            summaries.append(replace(result, x=np.zeros(0)))
             if result.status == "failed":
                 missing.append(index)
             elif not contents.is_batch:
@@ -55,18 +55,20 @@ def write_result(
         for index in missing:
             file["x"][index] = np.nan
 
-        statuses, noise_vars, messages, notes, logs = ([each[at] for each in summaries] for at in range(5))
+        statuses, messages = [each.status for each in summaries], [each.message for each in summaries]
+        noise_vars = [each.noise_var for each in summaries]
         file["noise_var"] = np.array(noise_vars, float) if contents.is_batch else noise_vars[0]
         if contents.is_batch:
             file["item"] = np.array(contents.items, int)
             _write_column(file, "item_status", np.array(statuses, str))
             _write_column(file, "item_message", np.array(messages, str))
-        filled, table = [log for log in logs if len(log["item"])] or [as_columns([])], file.create_group("log")
+        filled, table = [each.log for each in summaries if len(each.log["item"])], file.create_group("log")
+        filled = filled or [as_columns([])]
         for name in filled[0]:
             _write_column(table, name, np.concatenate([log[name] for log in filled]))
         file.attrs["settings"] = json.dumps(contents.settings)
         file.attrs["message"] = next(filter(None, messages), "")
-        file.attrs["notes"] = "\n".join(list(dict.fromkeys(note for each in notes for note in each))[:20])
+        file.attrs["notes"] = "\n".join(list(dict.fromkeys(note for each in summaries for note in each.notes))[:20])
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["status"] = overall_status(statuses)
 

@@ -35,7 +35,7 @@ class StreamedRows:
         self.shape, self.dtype = field.stored_shape, field.dtype
 
     def __getitem__(self, rows: slice) -> Array:
-        start, slab = getattr(self._held, "slab", (0, ()))
+        start, slab = getattr(self._held, "slab", (0, np.zeros(0)))
         if not start <= rows.start or rows.stop > start + len(slab):
             height = _chunk_height(self._field)
             start = rows.start - rows.start % height

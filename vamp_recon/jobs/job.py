@@ -4,18 +4,16 @@ import hashlib
 import inspect
 import json
 import secrets
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from vamp_recon import __version__
-from vamp_recon.denoisers.registry import default_ladder
 from vamp_recon.errors import InputError
 from vamp_recon.files.checkpoint import Checkpoint
 from vamp_recon.files.problem_file import ProblemFile, ReadOptions
-from vamp_recon.recon.driver import default_tolerance
 from vamp_recon.settings import Settings
 from vamp_recon.user_code import load_function, names_code
 
@@ -46,13 +44,6 @@ class Job:
     def stop_file(self) -> Path:
         """Workers save and stop once this exists."""
         return self.checkpoint.folder / f"stop-{self.token}"
-
-
-def resolved(settings: Settings, file: ProblemFile) -> Settings:
-    """The settings with the defaults that depend on the problem filled in."""
-    denoisers = settings.denoisers or default_ladder(file.signal_shape)
-    tol = default_tolerance(file.signal_shape) if settings.tol is None else settings.tol
-    return replace(settings, denoisers=denoisers, tol=tol)
 
 
 def shard_items(file: ProblemFile, shard: tuple[int, int] | None) -> range:

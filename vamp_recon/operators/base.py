@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
+from typing import Any
+
+import numpy as np
 
 from vamp_recon.arrays import Array, Shape, energy
 from vamp_recon.errors import InputError
@@ -64,6 +67,12 @@ class Operator(ABC):
         assert diagonal is not None
         return y / (diagonal + shift).astype(y.real.dtype, copy=False)
 
+    def impulse_response(self, dtype: np.dtype[Any]) -> Array:
+        """AᴴA of the middle pixel."""
+        impulse = np.zeros(self.signal_shape, dtype)
+        impulse[tuple(length // 2 for length in self.signal_shape)] = 1
+        return self.normal(impulse)
+
     def support(self) -> Array | None:
         """A mask of the pixels that the instrument can see, if it is known without a probe."""
         return None
@@ -90,7 +99,7 @@ class Scan:
     operator: Operator
     y: Array
     usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
-    whiten: Callable[[Array, Array], Array] | None = None  # (values, rows in use); self-adjoint
+    whiten: Callable[..., Array] | None = None  # of (values, rows=those in use); self-adjoint
     field_of_view: tuple[slice, ...] = ()  # where the signal that was asked for lies in the operator's
     notes: tuple[str, ...] = ()  # what was done, for the user
 

@@ -5,6 +5,7 @@ from copy import copy
 
 import numpy as np
 
+from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.operators.base import Operator, Scan
 from vamp_recon.operators.noise_floor import noise_floor
@@ -28,6 +29,10 @@ class CoilOperator(Operator):
     @abstractmethod
     def _spread(self, samples: Array) -> Array: ...
 
+    @abstractmethod
+    def _blur(self, image: Array) -> Array:
+        """_spread(_sample(image)), by a quicker way, on any thread."""
+
     def _coil_image(self, coil: int, x: Array) -> Array:
         return x if self.maps is None else np.multiply(self.maps[coil], x, dtype=x.dtype)
 
@@ -45,8 +50,14 @@ class CoilOperator(Operator):
             x += self._weigh(coil, self._spread(samples))
         return x
 
+    def normal(self, x: Array) -> Array:
+        total, coils = np.zeros_like(x), range(self.measurement_shape[0])
+        for image in threads.in_order(lambda coil: self._weigh(coil, self._blur(self._coil_image(coil, x))), coils):
+            total += image
+        return total
+
     def support(self) -> Array | None:
-        return None if self.maps is None else self.maps.any(axis=0)
+        return None if self.maps is None else np.any(self.maps, axis=0)
 
     def holdout_shape(self) -> Shape:
         return (1, self.measurement_shape[1])

@@ -33,7 +33,11 @@ class Mask(Operator):
         x[self._mask] = y
         return x
 
-    pack, unpack = forward, adjoint
+    def pack(self, data: Array) -> Array:
+        return self.forward(data)
+
+    def unpack(self, y: Array) -> Array:
+        return self.adjoint(y)
 
     def gram_diagonal(self) -> Array | None:
         return np.ones(self.measurement_shape)

@@ -56,16 +56,10 @@ class Mri(CoilOperator):
         grid.ravel()[self._indices] = samples * self._phases.conj()
         return scipy.fft.ifft2(grid, norm="ortho", overwrite_x=True, workers=threads.count())
 
-    def normal(self, x: Array) -> Array:
-        def one_coil(coil: int) -> Array:
-            grid = scipy.fft.fftn(self._coil_image(coil, x), axes=self._axes, overwrite_x=self.maps is not None)
-            grid *= self._unshifted_mask
-            return self._weigh(coil, scipy.fft.ifftn(grid, axes=self._axes, overwrite_x=True))
-
-        total = np.zeros_like(x)
-        for image in threads.in_order(one_coil, range(self.measurement_shape[0])):
-            total += image
-        return total
+    def _blur(self, image: Array) -> Array:
+        grid = scipy.fft.fftn(image, axes=self._axes, overwrite_x=self.maps is not None)
+        grid *= self._unshifted_mask
+        return scipy.fft.ifftn(grid, axes=self._axes, overwrite_x=True)
 
     def gram_diagonal(self) -> Array | None:
         return np.ones(self.measurement_shape) if self.maps is None else None

@@ -80,6 +80,8 @@ class Radon(Operator):
     def estimate_noise(self, y: Array) -> float | None:
         if y.shape[1] < _LEAST_DETECTORS:
             return None
+        if len(y) >= _LEAST_VIEWS:  # stripes are accounted for apart
+            y = (y - y.mean(axis=0)) * (len(y) / (len(y) - 1)) ** 0.5
         return sum(sinogram.roughness(part) for part in (y.real, y.imag)) or None
 
     def noise_in(self, residual: Array, y: Array, rows: Array) -> float:
@@ -106,7 +108,7 @@ class Radon(Operator):
             y = y - offset
             notes.append("subtracted the level that air has at the detector's ends")
         operator, margin = self, 0
-        if None in levels and self._shape_is_default:
+        if None in levels and self._shape_is_default and not sinogram.fills_only_the_square(y, self.angles):
             operator, margin = self._widened, (self._widened.signal_shape[0] - detectors) // 2
             notes.append("the object is wider than the detector, so the image is trustworthy only near the axis")
         inside = tuple(slice(margin, margin + length) for length in self.signal_shape)

@@ -9,12 +9,11 @@ from vamp_recon.arrays import Array
 
 _MAD_TO_SIGMA = 1.4826
 _NEIGHBOURS = 7  # columns in the running median that a column is compared with
-_STRIPE_WIDTH = 9  # what is narrower than this many columns, and the same in every view, may be a stripe
 
 
 def roughness(values: Array) -> float:
-    """The variance of white noise along the last axis, from the median size of second differences."""
-    return float((_MAD_TO_SIGMA * np.median(abs(np.diff(values, 2)))) ** 2 / 6)
+    """The variance of white noise along the last axis, from the median size of fourth differences."""
+    return float((_MAD_TO_SIGMA * np.median(abs(np.diff(values, 4)))) ** 2 / 70)
 
 
 def bad_columns(sinogram: Array, centre: float) -> Array:
@@ -62,9 +61,16 @@ def air_offset(sinogram: Array, levels: list[float | None]) -> Array:
     return np.linspace(known[0], known[-1], sinogram.shape[1], dtype=sinogram.dtype)
 
 
+def fills_only_the_square(sinogram: Array, angles: Array) -> bool:
+    """Whether the views along both image axes, and only those, catch the whole object, as for a square picture."""
+    masses = sinogram.sum(axis=1)
+    along_axes = masses[[np.argmin(abs(np.sin(angles))), np.argmin(abs(np.cos(angles)))]]
+    return bool(along_axes.min() > 0.98 * masses.max() > 1.01 * masses.min())
+
+
 @dataclass(frozen=True)
 class StripeFilter:
-    """Whitens stripes: it scales fine detail that all views share by `weight`. It is its own adjoint."""
+    """Whitens stripes: it scales what all views share by `weight`. It is its own adjoint."""
 
     weight: float
 
@@ -79,6 +85,4 @@ class StripeFilter:
 
     def __call__(self, values: Array, rows: Array) -> Array:
         shared = (values * rows).sum(axis=0) / int(rows.sum(axis=0).max())
-        window = np.hanning(_STRIPE_WIDTH + 2)
-        fine = shared - np.convolve(shared, window / window.sum(), "same")
-        return values - rows * ((1 - self.weight) * fine).astype(values.dtype)
+        return values - rows * ((1 - self.weight) * shared).astype(values.dtype)

@@ -1,6 +1,7 @@
 """Operators made from another: weighted rows, and real signals under complex operators or the reverse."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class Wrapper(Operator):
         self.is_complex, self.single = inner.is_complex, inner.single
         self.looks_random, self.shift_invariant = inner.looks_random, inner.shift_invariant
         self.has_blind_pixels, self.calls_spent = inner.has_blind_pixels, inner.calls_spent
-        self.cost = inner.cost
+        self.cost, self.noise_shows = inner.cost, inner.noise_shows
 
     def support(self) -> Array | None:
         return self.inner.support()
@@ -54,6 +55,10 @@ class Filtered(Wrapper):
 
     def adjoint(self, y: Array) -> Array:
         return self.inner.adjoint(self._whiten(y))
+
+    def impulse_response(self, dtype: np.dtype[Any]) -> Array:
+        """Without the filter: the middle pixel of a CT image looks like a stripe, and so is not typical."""
+        return self.inner.impulse_response(dtype)
 
 
 class Scaled(Wrapper):

@@ -8,11 +8,12 @@ from vamp_recon.recon import linear, symmetric
 from vamp_recon.recon.auto_cg import tuned_step
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.noise import first_noise_var, next_noise_var
-from vamp_recon.recon.solver import Report, Turn, best_constant, denoise
+from vamp_recon.recon.solver import Report, Turn, best_constant, denoise, error_in
 from vamp_recon.recon.symmetric import SymmetricState
 from vamp_recon.settings import Settings
 
 _WARM_CG_STEPS, _TUNED_CG_STEPS = 20, 500
+_PATIENCE = 20
 _SURPRISE = 3  # healthy runs reach 2.9 times the expected residual, and failing ones pass 4
 
 
@@ -29,6 +30,8 @@ class VampState:
     expected_residual: float = inf  # what the last linear block took ‖y − A x(B→A)‖² to be
     least_residual: float = inf
     strikes: int = 0  # iterations in a row whose residual was far above the least
+    least_variance: float = inf
+    stale: int = 0  # iterations since v(A→B) was last clearly below its least
 
 
 class CgVamp:
@@ -41,7 +44,7 @@ class CgVamp:
             return symmetric.start(self._model, self._cg_steps)
         constant, unexplained = best_constant(self._model)
         noise_var = first_noise_var(self._model, unexplained)
-        return VampState(constant, self._error_in(unexplained, noise_var), noise_var)
+        return VampState(constant, error_in(self._model, unexplained, noise_var), noise_var)
 
     def step(self, state: VampState | SymmetricState, turn: Turn) -> tuple[VampState | SymmetricState, Report]:
         if isinstance(state, VampState):
@@ -59,11 +62,16 @@ class CgVamp:
         strikes = state.strikes + 1 if size > _SURPRISE * state.least_residual else 0
         state = replace(state, least_residual=min(size, state.least_residual), strikes=strikes)
 
+        # Block A
         block_a = self._warm_block if self._drop is None else self._tuned_block
         state, noisy, steps = block_a(state, residual, turn)
         expected = self._system.measurements * state.noise_var + state.var_to_linear * self._system.trace
 
-        variance = state.var_to_denoiser  # Block B
+        variance = state.var_to_denoiser
+        fell = variance < 0.97 * state.least_variance
+        state = replace(state, least_variance=variance, stale=0) if fell else replace(state, stale=state.stale + 1)
+
+        # Block B
         estimate, alpha = denoise(self._model, turn, noisy, variance)
         message, var_to_linear = (estimate - alpha * noisy) / (1 - alpha), variance * alpha / (1 - alpha)
 
@@ -83,7 +91,7 @@ class CgVamp:
         if not self._model.is_image:
             # A learned prior overreacts to a variance that is off, so meet what the residual says half way.
             share = 1 / (1 + system.measurements * noise_var / (variance * system.trace))
-            variance *= max(self._error_in(energy(residual), noise_var) / variance, 0.25) ** (share / 2)
+            variance *= max(error_in(self._model, energy(residual), noise_var) / variance, 0.25) ** (share / 2)
 
         # A CG that cannot converge makes γ wrong. So assume as much noise as lets it, and less as it catches up.
         limits = linear.Limits(self._cg_steps or _WARM_CG_STEPS, 0.03 if self._model.is_image else 0.003)
@@ -111,7 +119,7 @@ class CgVamp:
     def _tuned_block(self, state: VampState, residual: Array, turn: Turn) -> tuple[VampState, Array, int]:
         """Block A by the paper's auto-tuned CG."""
         assert self._drop is not None
-        variance = max(self._error_in(energy(residual), state.noise_var), state.var_to_linear / 4)
+        variance = max(error_in(self._model, energy(residual), state.noise_var), state.var_to_linear / 4)
         target, most_steps = self._drop * state.var_to_denoiser, self._cg_steps or _TUNED_CG_STEPS
         tuned = tuned_step(self._system, residual, state.noise_var, variance, target, most_steps, turn.rng)
         noise_var = state.noise_var
@@ -121,11 +129,6 @@ class CgVamp:
         after = replace(state, var_to_linear=variance, var_to_denoiser=tuned.variance, noise_var=noise_var)
         return after, state.message + tuned.gamma * tuned.back_projection, tuned.steps
 
-    def _error_in(self, residual: float, noise_var: float) -> float:
-        """The variance of a message's error, from the energy of its residual."""
-        noise = self._system.measurements * noise_var
-        return max(residual - noise, 0.01 * noise) / self._system.trace
-
     def _has_failed(self, state: VampState, residual: float) -> bool:
         if self._model.is_image:
             return not (residual <= _SURPRISE * state.expected_residual and state.strikes < 2)
@@ -133,12 +136,12 @@ class CgVamp:
         return state.strikes >= 3 or not residual <= 1e3 * state.least_residual
 
     def _is_circling(self, state: VampState, changes: tuple[float, ...]) -> bool:
-        """With BM3D, plain VAMP can circle short of its fixed point without ever failing."""
+        """Plain VAMP can circle short of its fixed point without ever failing."""
         if state.estimate is None:
             return False
         if self._model.is_image and self._drop is None:
             return len(changes) > 2 and changes[-1] > 0.8**2 * changes[-2]
-        return False
+        return self._drop is None and state.stale > _PATIENCE
 
     def _handed_over(self, state: VampState) -> SymmetricState:
         assert state.estimate is not None

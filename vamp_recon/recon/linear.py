@@ -76,24 +76,3 @@ def solve(
         return system.adjoint(warm.solution), warm, steps
     warm, steps = conjugate_gradients(system.normal, shift, system.adjoint(residual), warm, limits, system.precondition)
     return warm.solution, warm, steps
-
-
-def _roughening(x: Array) -> Array:
-    """DᴴD x, for D the differences between neighbours along every axis."""
-    result = np.zeros_like(x)
-    for axis in range(x.ndim):
-        steps, view = np.diff(np.moveaxis(x, axis, 0), axis=0), np.moveaxis(result, axis, 0)
-        view[:-1] -= steps
-        view[1:] += steps
-    return result
-
-
-def solve_smoothly(system: System, residual: Array, shift: float, limits: Limits) -> Array:
-    """The correction under a prior that penalises the differences between neighbours, in place of the size."""
-    typical = system.trace / system.unknowns
-    weight = max(shift, 0.1 * typical)  # any less, and the first few steps would not smooth at all
-
-    def gram(x: Array) -> Array:
-        return system.normal(x) + weight * system.confined(_roughening(x))
-
-    return conjugate_gradients(gram, 0, system.adjoint(residual), None, limits, system.precondition)[0].solution

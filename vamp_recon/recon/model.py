@@ -1,5 +1,6 @@
 """A problem in the solver's terms: white noise, one precision, and a signal of about unit size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -26,11 +27,14 @@ class Holdout:
     y: Array
     held: Array
     unit: float
+    whiten: Callable[..., Array] | None = None  # so that stripes do not drown the error
 
     def error(self, x: Array) -> float:
         """‖A x − y‖/‖y‖ over them."""
-        residual = self.operator.forward(x)[self.held].astype(complex) * self.unit - self.y[self.held]
-        return (energy(residual) / max(energy(self.y[self.held].astype(complex)), 1e-300)) ** 0.5
+        residual = self.operator.forward(x).astype(complex) * self.unit - self.y
+        if self.whiten is not None:
+            residual = self.whiten(residual, rows=self.held)
+        return (energy(residual[self.held]) / max(energy(self.y[self.held].astype(complex)), 1e-300)) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -81,9 +85,9 @@ class ModelMaker:
         scale = (energy(y) / system.trace) ** 0.5 or 1.0
         whole = _on_own_numbers(scan)
 
-        def holdout(mask: Array) -> Holdout:
+        def holdout(mask: Array, whiten: Callable[..., Array] | None = None) -> Holdout:
             mask = np.broadcast_to(mask if scan.usable is None else mask & scan.usable, scan.y.shape)
-            return Holdout(whole, scan.y, mask, scale * system.gain)
+            return Holdout(whole, scan.y, mask, scale * system.gain, whiten)
 
         model = Model(
             system=system,
@@ -101,7 +105,9 @@ class ModelMaker:
         if rehearsed is None:
             return model
         fewer, y = self._prepared(scan, weights * ~rehearsed, parts, system)
-        return replace(model, rehearsal=replace(model, system=fewer, y=y / scale, holdout=holdout(rehearsed)))
+        return replace(
+            model, rehearsal=replace(model, system=fewer, y=y / scale, holdout=holdout(rehearsed, scan.whiten))
+        )
 
     def _prepared(self, scan: Scan, weights: Array, parts: int, like: System | None = None) -> tuple[System, Array]:
         operator, y = _on_own_numbers(scan), scan.y

@@ -23,13 +23,15 @@ def next_noise_var(model: Model, noise_var: float, fitted: Array, variance: floa
 
     The residual is divided by its degrees of freedom, as in regression, so it also covers the model's own error.
     Where few measurements are redundant that drifts towards 0, so it is held up by the physical estimate,
-    or for an image by leaving a share of the degrees of freedom unfitted.
+    or else by leaving a share of the degrees of freedom unfitted.
     """
     if model.noise_var is not None:
         return noise_var
     system = model.system
     freedom = max(1 - system.spectrum.seen(noise_var / variance) / system.measurements, 1e-9)
     learned = system.operator.noise_in(model.y - system.forward(fitted), model.y, system.rows) / freedom
-    floor = model.physical_noise_var or (noise_var * _LEAST_FREEDOM / freedom if model.is_image else 0.0)
+    floor = model.physical_noise_var or noise_var * _LEAST_FREEDOM / freedom
+    if system.operator.noise_shows and system.measurements > system.unknowns:
+        floor /= 2  # redundant coils tell the noise better than outer k-space does, which still holds signal
     limited = np.clip(max(learned, floor), noise_var / _MOST_CHANGE, noise_var * _MOST_CHANGE)
     return max(float(limited), model.least_noise_var)

@@ -43,7 +43,7 @@ class Problem:
             variances = np.broadcast_to(self.noise_var, self.y.shape)
         except ValueError:
             raise InputError(
-                f"/noise_var has shape {np.shape(self.noise_var)}; give one number, or one for each of y's {self.y.shape}"
+                f"/noise_var has shape {np.shape(self.noise_var)}; give one number, or the shape of y, {self.y.shape}"
             ) from None
         require_finite("/noise_var", variances, used)
         if variances.dtype.kind == "c" or (variances[used] < 0).any():

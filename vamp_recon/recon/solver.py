@@ -56,6 +56,12 @@ def best_constant(model: Model) -> tuple[Array, float]:
     return system.constant(level), energy(model.y - level * response)
 
 
+def error_in(model: Model, residual: float, noise_var: float) -> float:
+    """The variance of a signal's error, from the energy of its residual."""
+    noise = model.system.measurements * noise_var
+    return max(residual - noise, 0.01 * noise) / model.system.trace
+
+
 def denoise(model: Model, turn: Turn, noisy: Array, variance: float, alpha: float | None = None) -> tuple[Array, float]:
     """The estimate under the problem's constraints, and its divergence α, which is probed unless given."""
     system = model.system

@@ -33,9 +33,18 @@ class Spectrum:
 
     estimates: tuple[Quadrature, ...]
     size: int
+    calls: int = 0  # of the operator, to find it
 
     def seen(self, shift: float) -> float:
         return float(np.mean([estimate.seen(shift) for estimate in self.estimates]))
+
+    @property
+    def typical(self) -> float:
+        """The mean eigenvalue, with each weighted by the energy that it measures."""
+        return float(
+            sum(one.counts @ one.nodes**2 for one in self.estimates)
+            / sum(one.counts @ one.nodes for one in self.estimates)
+        )
 
     def shift_for(self, condition: float) -> float:
         """The least shift that brings the Gram matrix's condition number down to about this."""

@@ -4,12 +4,16 @@ It has VAMP's fixed point, x = D(x + v_A Aᴴ(y − A x)/v_w), and is stable on 
 """
 
 from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
 
 from vamp_recon.arrays import Array, energy
 from vamp_recon.recon import linear
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.noise import first_noise_var, next_noise_var
-from vamp_recon.recon.solver import Report, Turn, best_constant, denoise
+from vamp_recon.recon.smoothness import smoothed, solve_smoothly
+from vamp_recon.recon.solver import Report, Turn, best_constant, denoise, error_in
 from vamp_recon.recon.system import System
 
 _RELAXATION, _LEAST_RELAXATION = 1.5, 0.7
@@ -43,12 +47,12 @@ def start(model: Model, cg_steps: int | None) -> SymmetricState:
     system = model.system
     constant, unexplained = best_constant(model)
     noise_var = first_noise_var(model, unexplained)
-    variance = max(unexplained, system.measurements * noise_var) / system.trace
+    variance = error_in(model, unexplained, noise_var)
     residual = model.y - system.forward(constant)
     redundant = system.measurements > system.unknowns
-    limits = linear.Limits(cg_steps or 50, 0.03 if redundant else 0.001)
+    limits = linear.Limits(cg_steps or (20 if system.operator.shift_invariant else 50), 0.03 if redundant else 0.001)
     if model.is_image:
-        correction = linear.solve_smoothly(system, residual, noise_var / variance, limits)
+        correction = solve_smoothly(system, residual, noise_var / variance, limits)
     else:
         correction, _, _ = linear.solve(system, residual, noise_var / variance, None, limits)
     noise_level = noise_var * system.unknowns / system.trace
@@ -56,6 +60,30 @@ def start(model: Model, cg_steps: int | None) -> SymmetricState:
     if redundant:  # the start is already close
         level = min(level, max(10 * noise_level, 1e-3 * level))
     return SymmetricState(constant + correction, system.constant(0), level, variance, noise_var)
+
+
+def _is_structured_image(model: Model) -> bool:
+    return model.is_image and not model.system.operator.looks_random
+
+
+def _ceiling(model: Model, estimate: Array, noise_var: float) -> float:
+    """The most that v(A→B) may be.
+
+    An instrument puts its noise where it measures best, and does not spread it as a random matrix does. In heavy
+    noise VAMP's rule raises the variance, the pull of the data rises with it, and that noise passes for signal.
+    """
+    if not _is_structured_image(model):
+        return inf
+    return max(float(estimate.var()), noise_var / model.system.spectrum.typical)
+
+
+def _without_coarse_noise(model: Model, estimate: Array, variance: float) -> Array:
+    """Noise that is stronger than the image shows in blotches larger than a denoiser's patches."""
+    excess = variance / max(float(estimate.var()), 1e-3 * variance) - 1
+    if excess < 0.1 or not _is_structured_image(model):
+        return estimate
+    estimate = model.system.confined(smoothed(estimate, 0.3 * excess))
+    return np.maximum(estimate, 0) if model.nonnegative else estimate
 
 
 def step(model: Model, state: SymmetricState, turn: Turn, cg_steps: int | None) -> tuple[SymmetricState, Report]:
@@ -71,12 +99,14 @@ def step(model: Model, state: SymmetricState, turn: Turn, cg_steps: int | None) 
 
     probing = state.until_probe == 0 or not model.is_image
     estimate, alpha = denoise(model, turn, noisy, variance, None if probing else state.alpha)
+    estimate = _without_coarse_noise(model, estimate, variance)
     var_to_linear = variance * alpha / (1 - alpha)
     noise_var, next_variance, until_probe = state.noise_var, variance, state.until_probe - 1
     if probing:
         noise_var = next_noise_var(model, noise_var, fitted, var_to_linear)
         next_variance = var_to_linear * system.spectrum.variance_ratio(noise_var / var_to_linear)
         next_variance = max(next_variance, variance / 2)  # a sudden fall freezes what is still wrong
+        next_variance = min(next_variance, _ceiling(model, estimate, noise_var))
         until_probe = _UNPROBED if abs(next_variance / variance - 1) < _SETTLED else 0
     dual = (noisy - estimate) * min(next_variance / variance, 1)
 

@@ -27,7 +27,7 @@ class System:
     ) -> None:
         self.operator, self.dtype, self.rows, self._seed = operator, dtype, rows, seed
         self.shape, self.measurements = operator.signal_shape, int(rows.sum())
-        self.calls, self.spectrum_calls = 0 if like else operator.calls_spent, 0
+        self.calls = 0 if like else operator.calls_spent
         self.support: Array | None = None
         self.support = like.support if like else self._support()
         self.unknowns = prod(self.shape) if self.support is None else int(self.support.sum())
@@ -43,9 +43,8 @@ class System:
         self.flat_response = self.forward(self.constant(1))
         self._circulant = None
         if operator.shift_invariant and not self.is_exact:
-            impulse = np.zeros(self.shape, dtype)
-            impulse[tuple(length // 2 for length in self.shape)] = 1
-            self._circulant = Circulant(self.normal(impulse), self.trace / min(self.measurements, self.unknowns))
+            response, self.calls = operator.impulse_response(dtype) * self.gain**2, self.calls + 2
+            self._circulant = Circulant(response, self.trace / min(self.measurements, self.unknowns))
         self.setup_calls = self.calls
 
     def forward(self, x: Array) -> Array:
@@ -94,10 +93,10 @@ class System:
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        """Found on first use; its operator calls go to `spectrum_calls`."""
+        """Found on first use; its operator calls are counted in it, and not in `calls`."""
         before = self.calls
-        spectrum = Spectrum(self._quadratures(), self.unknowns)
-        self.spectrum_calls, self.calls = self.calls - before, before
+        spectrum = Spectrum(self._quadratures(), self.unknowns, self.calls - before)
+        self.calls = before
         return spectrum
 
     def _quadratures(self) -> tuple[Quadrature, ...]:
@@ -114,7 +113,7 @@ class System:
         # Plain VAMP on a 1-D signal runs near its limits and needs γ to a percent or two. Images do not.
         probes, steps = int(np.clip(2**15 // count, 2, 16)), 100
         if is_image(self.shape):
-            probes, steps = int(np.clip(2**12 // count, 1, 8)), 32 if wide else 8
+            probes, steps = int(np.clip(2**12 // count, 1, 8)), 20 if wide else 8
         rng = np.random.default_rng([self._seed, 2])
         return tuple(
             lanczos_quadrature(gram, random_signs(rng, live.shape, self.dtype) * live, count, steps)

@@ -39,7 +39,7 @@ def _bior15() -> Array:
     smooth, details = np.eye(BLOCK), []
     while len(smooth) > 1:
         details.append(smooth[::2] - smooth[1::2])
-        smooth = sum(tap * np.roll(smooth, 4 - delay, axis=0) for delay, tap in enumerate(taps))[::2]
+        smooth = np.tensordot(taps, [np.roll(smooth, 4 - delay, axis=0) for delay in range(len(taps))], 1)[::2]
     return np.vstack([smooth, *details[::-1]])
 
 

@@ -20,7 +20,7 @@ def _read(request: Request) -> Fields:
         import tifffile
 
         with tifffile.TiffFile(path) as tiff:
-            memory.require("the sinogram", 2 * sum(page.nbytes for page in tiff.pages if page))
+            memory.require("the sinogram", 2 * len(tiff.pages) * tiff.pages.first.nbytes)
             return tomography.read_sinogram(tiff.asarray(key=slice(None)), request)
     root = request.open(path).root
     names = {name.lower() for name in root.names()}
@@ -38,17 +38,16 @@ def _read(request: Request) -> Fields:
         each for each in tomography.nxtomo_entries(root) if not variable or each.name.strip("/") == variable.strip("/")
     ]:
         if len(entries) > 1:
-            raise InputError(
-                f"holds several scans; write {path.name}:ENTRY with one of {', '.join(each.name for each in entries)}"
-            )
+            choices = ", ".join(each.name for each in entries)
+            raise InputError(f"holds several scans; write {path.name}:ENTRY with one of {choices}")
         return tomography.read_nxtomo(entries[0], request)
     if "angles" in request.arrays:
         return tomography.read_sinogram(request.array(request.source, "sinogram")[0].numbers(), request)
     if names >= {"y", "operator"}:
         raise InputError("is a problem file already; pass it to `vamp-recon run`")
     raise InputError(
-        f"is not Data Exchange, NXtomo, ISMRMRD or fastMRI (it holds {', '.join(root.names()[:20])}); for plain arrays, "
-        "say what measured them with --matrix, --angles, --maps, --mask or --coords"
+        f"is not Data Exchange, NXtomo, ISMRMRD or fastMRI (it holds {', '.join(root.names()[:20])}); "
+        "for plain arrays, say what measured them with --matrix, --angles, --maps, --mask or --coords"
     )
 
 

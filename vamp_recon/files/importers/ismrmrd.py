@@ -17,7 +17,7 @@ _ITEM_COUNTERS = ("repetition", "set", "phase", "contrast", "slice")  # slowest 
 _READ_AT_ONCE = 1024
 
 
-def _samples(record: np.void) -> Array:
+def _samples(record: Array) -> Array:
     head = record["head"]
     values = np.asarray(record["data"], np.float32).view(np.complex64)
     return values.reshape(int(head["active_channels"]), int(head["number_of_samples"]))
@@ -85,7 +85,7 @@ def read_ismrmrd(dataset: Group, request: Request) -> Fields:
         from vamp_recon.operators.espirit import calibration_region, espirit
 
         kspace = gridded(reference & (heads["idx"]["slice"] == item[-1]))
-        return espirit(calibration_region(kspace, kspace.any(axis=0)), kspace.shape[1:])
+        return espirit(calibration_region(kspace, np.any(kspace, axis=0)), kspace.shape[1:])
 
     fields: Fields = {
         "y": one_or_stack(len(items), (gridded(of_item(item)) for item in items)),

@@ -43,4 +43,4 @@ def crop_readout(kspace: Array, size: int) -> Array:
     cropped = np.fft.fftshift(np.fft.fft(np.fft.ifftshift(middle, -1), norm="ortho"), -1)
     # A partial echo leaves the start of the readout unmeasured.
     nearest = np.clip(np.round((np.arange(size) - size // 2) * length / size).astype(int) + length // 2, 0, length - 1)
-    return cropped * kspace.reshape(-1, length).any(axis=0)[nearest]
+    return cropped * np.any(kspace.reshape(-1, length), axis=0)[nearest]

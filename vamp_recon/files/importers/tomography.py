@@ -92,7 +92,9 @@ def _problem(request: Request, sinograms: Sinograms, rows: int, views: int, angl
     kept, chosen, centre = request.chosen("slices", rows), list(request.chosen("views", views)), request.centre
     if centre is None:  # from every view, whichever are kept
         centre = find_centre(list(sinograms(sorted({kept[len(kept) * part // 4] for part in (1, 2, 3)}))), angles)
-        found = "no rotation axis, and took the middle" if centre is None else f"the rotation axis at detector {centre:.2f}"
+        found = (
+            "no rotation axis, and took the middle" if centre is None else f"the rotation axis at detector {centre:.2f}"
+        )
         request.notes.append(f"found {found}; --centre overrides that")
     operator = {
         "kind": "radon",
@@ -152,7 +154,7 @@ def read_nxtomo(entry: Group, request: Request) -> Fields:
     keys = (detector.optional("image_key_control") or detector.field("image_key")).integers()
     if len(keys) != data.shape[0] or not (keys == _PROJECTION).any() or not (keys == _FLAT).any():
         raise InputError(
-            f"{detector.name}/image_key must mark each of the {data.shape[0]} frames, some 0 (projections) and some 1 (flats)"
+            f"{detector.name}/image_key must mark all {data.shape[0]} frames, with projections (0) and flats (1)"
         )
     if (angles := _angles(request, sample.optional("rotation_angle") if sample else None)) is None:
         raise InputError(f"{entry.name}/sample/rotation_angle is missing; give the angles with --angles")
