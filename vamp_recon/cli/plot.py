@@ -40,7 +40,7 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
             result = file.result(file.position(item))
         curves.insert(0, Curve(f"{path}{f', item {item}' * file.is_batch} ({result.status})", result.log))
     curves += [Curve(f"{path} (predicted)", _prediction(path), "--") for path in predictions]
-    linear, truth = _references(file.settings, item, given)
+    linear, truth = _references(file.settings, results[0].resolve().parent, item, given)
     with publishing(output, force) as temporary:
         draw(temporary, file_format, curves, result.x, linear, truth)
     say(f"Wrote {output}")
@@ -57,12 +57,14 @@ def _prediction(path: Path) -> dict[str, "Array"]:
         raise InputError(f"--prediction {path} is not the output of `predict --json` ({error!r})") from error
 
 
-def _references(record: dict[str, Any], item: int, given: dict[str, Any]) -> tuple["Array | None", "Array | None"]:
+def _references(
+    record: dict[str, Any], folder: Path, item: int, given: dict[str, Any]
+) -> tuple["Array | None", "Array | None"]:
     """The linear reconstruction and the truth, if the problem that the result came from is to be had."""
     from vamp_recon.api import linear_reconstruction
     from vamp_recon.files.problem_file import ProblemFile
 
-    path = given["problem"] or Path(record["input"])
+    path = given["problem"] or folder / record["input"]
     reading = options.read_options(given | {"column_major": given["column_major"] or record["column_major"]})
     try:
         with ProblemFile(path, reading) as file:

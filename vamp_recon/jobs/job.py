@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import os
 import secrets
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -70,7 +71,7 @@ def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, executi
         **execution,
         "threads": job.threads,
         "shard": shard,
-        "input": str(job.problem),
+        "input": os.path.relpath(job.problem.resolve(), job.output.resolve().parent),
         "input_digest": file.source.digest(),
         "code_digest": code_digest if code else None,
         "items": file.items,

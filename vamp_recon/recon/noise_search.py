@@ -8,6 +8,7 @@ and stops at the first level that is not clearly better than the one before.
 from dataclasses import dataclass, replace
 from math import inf
 
+from vamp_recon.arrays import energy
 from vamp_recon.recon.cg_vamp import CgVamp, VampState
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solver import Report, Turn, best_constant
@@ -15,7 +16,7 @@ from vamp_recon.recon.symmetric import SymmetricState
 from vamp_recon.settings import Settings
 
 _RATIO = 4  # between levels
-_FIRST_SHARE = 0.03  # of the measurements' variance
+_FIRST_SHARE = 0.4  # of the measurements' variance
 _FIRST_MULTIPLE = _RATIO**3  # of the physical estimate
 _CLEAR_GAIN = 0.98
 _FEWEST_TURNS, _MOST_TURNS = 3, 12  # at one level
@@ -27,7 +28,8 @@ class SearchState:
     level: float
     found: bool = False
     errors: tuple[float, ...] = ()  # at this level
-    error_above: float = inf  # at the level before
+    level_above: float = inf  # the one before
+    error_above: float = inf
 
 
 class NoiseSearch:
@@ -62,11 +64,13 @@ class NoiseSearch:
         if len(errors) < _FEWEST_TURNS or (len(errors) < _MOST_TURNS and errors[-1] < _CLEAR_GAIN * errors[-2]):
             return state
         if errors[-1] > _CLEAR_GAIN * state.error_above:
-            step_back = _RATIO if errors[-1] > state.error_above else _RATIO**0.5
-            return self._moved(state, state.level * step_back, found=True)
+            between = (state.level * state.level_above) ** 0.5
+            return self._moved(state, state.level_above if errors[-1] > state.error_above else between, found=True)
         if state.level <= self._lowest:
             return self._moved(state, state.level, found=True)
-        return self._moved(state, max(state.level / _RATIO, self._lowest), found=False)
+        # The noise is only a part of the held-out error, so levels above that need no trial.
+        missed = errors[-1] ** 2 * energy(self._model.y) / self._model.system.measurements
+        return self._moved(state, max(min(state.level, missed) / _RATIO, self._lowest), found=False)
 
     def _moved(self, state: SearchState, level: float, found: bool) -> SearchState:
         inner = replace(state.inner, noise_var=level)
@@ -74,4 +78,4 @@ class NoiseSearch:
             inner = inner.woken(self._model.system if found else None)
         elif found:
             inner = replace(inner, warm=None)
-        return SearchState(inner, level, found, (), state.errors[-1] if state.errors else inf)
+        return SearchState(inner, level, found, (), state.level, state.errors[-1] if state.errors else inf)

@@ -1,0 +1,1 @@
+"""Benchmarks against peers, and the figures in the docs. Run them from the checkout."""
