@@ -12,7 +12,7 @@ from vamp_recon.api import linear_reconstruction
 from vamp_recon.arrays import decibels, energy
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
-KINDS = {
+KINDS: dict[str, list[object]] = {
     "matrix": ["single-pixel", "--shape", "96,96"],
     "transform": ["transform"],
     "mri": ["mri", "--coils", 4, "--sampling", 0.1, "--snr", 30],

@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,11 @@ from vamp_recon.arrays import Array
 from vamp_recon.files.images import read_image
 
 HIDDEN = ["--operator", f"{Path(__file__).with_name('hidden_spectrum.py')}:build"]
-METHODS = {"auto-tuned CG, c = 0.9": ["--cg-drop", 0.9], "warm-started CG": HIDDEN, "exact VAMP": []}
+METHODS: dict[str, Sequence[object]] = {
+    "auto-tuned CG, c = 0.9": ["--cg-drop", 0.9],
+    "warm-started CG": HIDDEN,
+    "exact VAMP": [],
+}
 AMP = ["--algorithm", "multid-amp", "--threads", 1]
 Log = dict[str, Array]
 
@@ -101,7 +106,8 @@ def multid_amp(work: Path, output: Path, quick: bool) -> dict[str, Any]:
     (training, test), problem, schedule = _images(work, quick), work / "image.h5", work / "schedule.json"
     tool("simulate", "multid-amp", "--image", test, "--shape", "64,64" if quick else "256,256", "-o", problem)
     finest = ["bm3d"] if quick else ["bm3d-ref", "bm3d"]
-    figure, figures = Figure(figsize=(5.5 * len(finest), 4.2), layout="constrained"), {}
+    figure = Figure(figsize=(5.5 * len(finest), 4.2), layout="constrained")
+    figures: dict[str, dict[str, Any]] = {}
     wavelet = _run(problem, *AMP, "--denoisers", "l1wav")
     for axes, name in zip(figure.subplots(1, len(finest), squeeze=False)[0], finest, strict=True):
         ladder = [*AMP, "--denoisers", f"l1wav,{name}"]

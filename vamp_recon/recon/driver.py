@@ -37,6 +37,7 @@ class Progress:
     calls: int
     seconds: float
     averaging: bool = False
+    provisional: bool = False  # the noise level is still being searched for
     rung: int = 0
     stretch: ladder.Stretch = field(default_factory=ladder.Stretch)
     log: tuple[Row, ...] = ()
@@ -117,7 +118,8 @@ class Run:
         residual = energy(model.y - model.system.forward(estimate)) if report.residual is None else report.residual
         if not residual <= _RUNAWAY * self._unexplained:
             raise Diverged("the estimate has run away from the measurements")
-        if last.log and last.log[-1]["step"] != report.step:
+        new_level = last.provisional and (not report.provisional or report.noise_var != last.noise_var)
+        if new_level or (last.log and last.log[-1]["step"] != report.step):
             stretch = ladder.Stretch()
         misfit = residual + 0.01 * model.system.measurements * report.noise_var
         stretch = stretch.extended(report.var_to_denoiser, change, misfit, error_var)
@@ -132,8 +134,9 @@ class Run:
             calls=last.calls + self._calls() - calls + (holdout_error is not None),
             seconds=last.seconds + time.perf_counter() - clock,
             averaging=averaging,
+            provisional=report.provisional,
             rung=rung,
-            stretch=ladder.Stretch() if report.provisional else stretch,
+            stretch=stretch,
         )
         progress = replace(progress, log=(*last.log, self._row(iteration, progress, report, holdout_error)))
         return self._with_status(progress, residual)
@@ -152,6 +155,8 @@ class Run:
         return max(rung, ladder.lowest_rung(iteration, len(self._ladder), settings.max_iter))
 
     def _has_settled(self, progress: Progress, tolerance: float) -> bool:
+        if progress.provisional:
+            return False
         probed_afresh = self._settings.cg_drop is not None and bool(progress.log) and progress.log[-1]["step"] == "vamp"
         return ladder.has_settled(progress.stretch, tolerance, self._is_amp or probed_afresh, self._model.is_image)
 

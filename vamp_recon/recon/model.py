@@ -16,25 +16,31 @@ from vamp_recon.recon.system import System
 from vamp_recon.settings import Settings
 
 _REHEARSAL_SHARE = 0.1
-_LEAST_REHEARSED = 200  # held-out measurements; with fewer, their error is mostly chance
+_LEAST_REHEARSED = 60  # held-out measurements; with fewer, their error is mostly chance
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """Measurements that a solver does not fit, in its units."""
+    """Measurements that a solver does not fit."""
 
     operator: Operator
     y: Array
     held: Array
-    unit: float
+    scale: float  # one unit of the solver's y, in these units
+    gain: float  # of the solver's operator over this one
     whiten: Callable[..., Array] | None = None  # so that stripes do not drown the error
+
+    def _misses(self, x: Array) -> Array:
+        residual = self.operator.forward(x).astype(complex) * (self.scale * self.gain) - self.y
+        return (residual if self.whiten is None else self.whiten(residual, rows=self.held))[self.held]
 
     def error(self, x: Array) -> float:
         """‖A x − y‖/‖y‖ over them."""
-        residual = self.operator.forward(x).astype(complex) * self.unit - self.y
-        if self.whiten is not None:
-            residual = self.whiten(residual, rows=self.held)
-        return (energy(residual[self.held]) / max(energy(self.y[self.held].astype(complex)), 1e-300)) ** 0.5
+        return (energy(self._misses(x)) / max(energy(self.y[self.held].astype(complex)), 1e-300)) ** 0.5
+
+    def mean_miss(self, x: Array) -> float:
+        """In the solver's units. Beside `error`, it is less ruled by a few sharp edges."""
+        return float(abs(self._misses(x)).mean()) / self.scale
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ class ModelMaker:
 
         def holdout(mask: Array, whiten: Callable[..., Array] | None = None) -> Holdout:
             mask = np.broadcast_to(mask if scan.usable is None else mask & scan.usable, scan.y.shape)
-            return Holdout(whole, scan.y, mask, scale * system.gain, whiten)
+            return Holdout(whole, scan.y, mask, scale, system.gain, whiten)
 
         model = Model(
             system=system,

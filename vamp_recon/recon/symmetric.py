@@ -66,6 +66,12 @@ def _is_structured_image(model: Model) -> bool:
     return model.is_image and not model.system.operator.looks_random
 
 
+def _contrast(image: Array) -> float:
+    """About the image's variance, but not diluted by empty background."""
+    squares = abs(image - image.mean()) ** 2
+    return energy(squares) / (2 * float(squares.sum()) + 1e-30)
+
+
 def _ceiling(model: Model, estimate: Array, noise_var: float) -> float:
     """The most that v(A→B) may be.
 
@@ -74,12 +80,12 @@ def _ceiling(model: Model, estimate: Array, noise_var: float) -> float:
     """
     if not _is_structured_image(model):
         return inf
-    return max(float(estimate.var()), noise_var / model.system.spectrum.typical)
+    return max(_contrast(estimate), noise_var / model.system.spectrum.typical)
 
 
 def _without_coarse_noise(model: Model, estimate: Array, variance: float) -> Array:
     """Noise that is stronger than the image shows in blotches larger than a denoiser's patches."""
-    excess = variance / max(float(estimate.var()), 1e-3 * variance) - 1
+    excess = variance / max(_contrast(estimate), 1e-3 * variance) - 1
     if excess < 0.1 or not _is_structured_image(model):
         return estimate
     estimate = model.system.confined(smoothed(estimate, 0.3 * excess))
