@@ -1,5 +1,6 @@
 """The entry point, and the exit statuses."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -34,6 +35,8 @@ def cli() -> None:
 def main() -> None:
     # BLAS would start a thread for every core as it loads. `threads.budget` raises this where that helps.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Importing numba makes many objects that are never garbage, and collecting would walk them again and again.
+    gc.set_threshold(50_000)
     try:
         status = cli.main(prog_name="vamp-recon", standalone_mode=False)
     except click.ClickException as error:
@@ -47,4 +50,5 @@ def main() -> None:
     except MemoryError:
         say("Error: the problem needs more memory than this job may use; raise the limit, or lower --max-memory")
         status = BAD_INPUT
+    gc.freeze()
     sys.exit(status)
