@@ -36,7 +36,7 @@ def spgl1(problem: Any, misfit: float | None) -> Any:
 
     shape = (rows.size, signs.size)
     operator = LinearOperator(shape, lambda x: gains * dct(signs * x, norm="ortho")[rows], adjoint, dtype=float)
-    return spgl1.spgl1(operator, y, sigma=(misfit or 0) * np.sqrt(y.size * problem["noise_var"]), iter_lim=10000)[0]
+    return spgl1.spgl1(operator, y, sigma=(misfit or 0) * np.sqrt(y.size * problem["noise_var"]), iter_lim=9000)[0]
 
 
 if __name__ == "__main__":
