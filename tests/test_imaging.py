@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.ndimage
+import scipy.sparse
 from support import centred, instrument, measured, nmse_db, noise, picture
 
 import vamp_recon as vr
@@ -172,3 +173,10 @@ def test_a_real_tooth_scan(data):
     y = -np.log((counts - dark.mean(0)) / (flat.mean(0) - dark.mean(0)))
     x = vr.reconstruct(vr.Problem(vr.Radon(angles[kept], 640, 295.8), y[kept], nonnegative=True)).x
     assert nmse_db(vr.Radon(angles[~kept], 640, 295.8).forward(x), y[~kept]) < 20 * np.log10(0.022)
+
+
+def test_scattered_unseen_pixels_do_not_spoil_the_rest(rng):
+    seen = rng.random(X.shape) < 0.4
+    selection = vr.SparseMatrix(scipy.sparse.eye(X.size, format="csr")[seen.ravel()], X.shape)
+    result = vr.reconstruct(vr.Problem(selection, X[seen]))
+    assert nmse_db(result.x, X * seen) < -30 and "mask" in result.notes[0]

@@ -93,7 +93,7 @@ def test_fastmri_with_an_oversampled_readout(rng):
     assert nmse_db(abs(read("out.h5")), np.stack([x, x])) < -25
 
 
-@pytest.mark.parametrize("form", ["npy", "sparse", "mat"])
+@pytest.mark.parametrize("form", ["npy", "csc", "coo", "mat"])
 def test_y_and_a_matrix(rng, form):
     matrix, x = noise(rng, (150, 120)), picture(10, 12)
     if form == "mat":
@@ -102,7 +102,7 @@ def test_y_and_a_matrix(rng, form):
     else:
         np.save("y.npy", matrix @ x.ravel())
         np.save("A.npy", matrix)
-        scipy.sparse.save_npz("A.npz", scipy.sparse.csc_array(matrix))
+        scipy.sparse.save_npz("A.npz", scipy.sparse.csc_array(matrix).asformat("coo" if form == "coo" else "csc"))
         words = ["y.npy", "--matrix", "A.npy" if form == "npy" else "A.npz"]
     cli("import", *words, "-o", "a.h5", "--shape", "10,12")
     cli("run", "a.h5", "-o", "out.h5")
@@ -194,3 +194,33 @@ def test_text_in_the_csv_stays_text(rng):
     rows = list(csv.DictReader(Path("log.csv").read_text().splitlines()))
     assert rows[0]["denoiser"] == '\'=1+1,"x".py:f'
     assert [float(row["var_to_denoiser"]) for row in rows] == read("out.h5", "log/var_to_denoiser").tolist()
+
+
+@pytest.mark.parametrize("space", [(12, 16, 1), (1, 12, 16), (12, 1, 16)])
+def test_a_bart_pattern_of_lines_follows_the_kspace_axes(rng, space):
+    lines = np.arange(16) % 3 > 0
+    pattern = lines.reshape([16 if length == 16 else 1 for length in space])
+    for name, values in ("k", noise(rng, space, True)), ("pattern", pattern):
+        Path(f"{name}.hdr").write_text(f"# Dimensions\n{' '.join(map(str, values.shape))}\n")
+        Path(f"{name}.cfl").write_bytes(values.astype("c8").tobytes("F"))
+    cli("import", "k", "--mask", "pattern", "-o", "a.h5")
+    with vr.ProblemFile("a.h5") as file:
+        assert np.array_equal(file.problem().operator.mask, np.tile(lines, (12, 1)))
+
+
+def test_a_mask_for_each_slice_is_not_taken_for_one_for_each_coil(rng):
+    kspace, masks = noise(rng, (2, 2, 16, 16), True), rng.random((2, 16, 16)) < 0.5
+    masks[:, 4:12, 4:12] = True
+    np.savez("raw.npz", kspace=kspace, mask=masks)
+    cli("import", "raw.npz", "-o", "a.h5")
+    assert np.array_equal(read("a.h5", "y"), kspace) and np.array_equal(read("a.h5", "operator/mask"), masks)
+
+
+@pytest.mark.parametrize("options", [{"imagej": True, "truncate": True}, {"compression": "lzw"}, None])
+def test_every_slice_of_a_tiff_stack(options):
+    stack = np.stack([SINOGRAM] * 5).astype("f4")
+    for part in [stack] if options else stack:
+        tifffile.imwrite("stack.tif", part, **(options or {"append": True}))
+    np.save("angles.npy", DEGREES)
+    cli("import", "stack.tif", "-o", "a.h5", "--angles", "angles.npy", "--angle-unit", "degrees")
+    assert np.array_equal(read("a.h5", "y"), stack)

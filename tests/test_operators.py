@@ -169,3 +169,10 @@ def test_espirit_finds_the_maps_up_to_a_phase(rng):
     maps = espirit(calibration_region(kspace, np.ones((64, 57), bool)), (64, 57))
     assert abs(np.sum(maps.conj() * operator.maps, axis=0))[body].min() > 0.995
     assert not maps[:, 0, 0].any()
+
+
+def test_an_operator_with_its_own_dims_stays_row_major(rng):
+    linear, x = aslinearoperator(noise(rng, (5, 12))), noise(rng, (3, 4))
+    assert np.allclose(vr.UserOperator(linear, (3, 4), column_major=True).forward(x), linear @ x.ravel("F"))
+    linear.dims = (3, 4)
+    assert np.allclose(vr.UserOperator(linear, column_major=True).forward(x), linear @ x.ravel())

@@ -224,3 +224,9 @@ def test_version_1_files_open_whole():
     schedule = ROOT / "tests/fixtures/schedule_v1.json"
     cli("run", ROOT / "tests/fixtures/problem_v1.h5", "-o", "out.h5", "--denoisers", "bg,gm", "--schedule", schedule)
     assert nmse_db(read("out.h5"), result.x) < -40
+
+
+def test_nufft_points_as_matlab_columns(rng):
+    coords, maps, y = rng.uniform(-4, 4, (30, 2)), noise(rng, (2, 8, 8), True), noise(rng, (2, 30), True)
+    clean = {"y": y, "operator": {"kind": "nufft", "coords": coords, "shape": [8, 8], "maps": maps}}
+    assert_same(save("a.h5", with_operator(clean, coords=coords[:, None])), clean)

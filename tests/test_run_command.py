@@ -161,3 +161,16 @@ def test_simulate_then_check_then_run(kind):
 @pytest.mark.parametrize("path", sorted((ROOT / "sample_data").glob("*.h5")), ids=lambda path: path.name)
 def test_the_sample_data(path):
     assert json.loads(cli("run", path, "-o", "out.h5", "--json").stdout)["nmse_db"] < -18
+
+
+@pytest.mark.parametrize(
+    "line", ["max-iter = [1]", "max-iter = true", "schedule = true", "force = [true]", "tol = nan"]
+)
+def test_a_config_value_of_the_wrong_type(truth, line):
+    Path("job.toml").write_text(line)
+    assert line.split()[0] in cli("run", "a.h5", "-o", "out.h5", "--config", "job.toml", status=2).stderr
+
+
+def test_the_config_is_never_replaced(truth):
+    Path("job.toml").write_text("force = true")
+    assert "never replaced" in cli("run", "a.h5", "-o", "job.toml", "--config", "job.toml", status=2).stderr

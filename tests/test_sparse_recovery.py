@@ -107,3 +107,18 @@ def test_amp_fails_aloud_on_patterns_with_a_mean(rng):
     result = vr.reconstruct(problem, vr.Settings(algorithm="multid-amp"))
     assert result.status == "diverged" and "cg-vamp" in result.message and np.isfinite(result.x).all()
     assert nmse_db(vr.reconstruct(problem).x, x) < -35
+
+
+@pytest.mark.parametrize("spread", [5, 10, 1000])
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_of_unequal_norm(spread, seed):
+    rng = np.random.default_rng(seed)
+    matrix, x = noise(rng, (200, 400)) * np.geomspace(1, spread, 400), spikes(rng, 400)
+    assert nmse_db(vr.reconstruct(vr.Problem(vr.DenseMatrix(matrix), matrix @ x)).x, x) < -60
+
+
+def test_columns_of_zeros(rng):
+    seen = rng.random(600) < 0.7
+    matrix, x = noise(rng, (220, 600)) * seen, spikes(rng, 600)
+    result = vr.reconstruct(measured(rng, vr.DenseMatrix(matrix), x, 40))
+    assert nmse_db(result.x, x * seen) < -38 and not result.x[~seen].any()

@@ -47,7 +47,8 @@ class Reconstructor:
         with thread_budget.budget(self._threads, threaded_blas=runs_user_code):
             clock = time.perf_counter()
             settings = replace(self.settings, denoisers=self.settings.denoisers or default_ladder(problem))
-            run = Run(self._model_of(problem), settings, item, truth)
+            by_samples = set(settings.denoisers or ()) <= {"bg", "gm"}
+            run = Run(self._model_of(problem, even_columns=by_samples), settings, item, truth)
             progress = resume
             for progress in run.iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
@@ -70,6 +71,8 @@ def linear_reconstruction(problem: Problem) -> Array:
     model = ModelMaker(Settings())(problem)
     constant, unexplained = best_constant(model)
     system, noise_var = model.system, first_noise_var(model, unexplained)
-    shift = noise_var / error_in(model, unexplained, noise_var)
+    # An image's energy lies where instruments measure best, so the typical eigenvalue tells its variance.
+    variance = error_in(model, unexplained, noise_var) * system.trace / (system.unknowns * system.spectrum.typical)
+    shift = noise_var / variance
     correction, _, _ = linear.solve(system, model.y - system.forward(constant), shift, None, linear.Limits(30, 0.001))
-    return (constant + correction)[model.field_of_view] * model.signal_unit
+    return model.in_own_units(constant + correction)

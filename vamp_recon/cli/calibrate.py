@@ -41,7 +41,7 @@ def command(problem: Path, images: tuple[Path, ...], output: Path, force: bool, 
         threads.budget(options.thread_count(given)),
         ProblemFile(problem, options.read_options(given)) as file,
     ):
-        check_target(output, force, [*file.source.paths, *images])
+        check_target(output, force, [*file.source.paths, *images, *options.config_files()])
         settings = settle(options.settings(given), file, None)
         ladder = [make_denoiser(choice, file.signal_shape) for choice in settings.denoisers or ()]
         if len(ladder) < 2:

@@ -91,13 +91,22 @@ def _load_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> N
     # One file serves every command, so it is held against the options of `run`.
     from vamp_recon.cli.run import command as run
 
-    known = {each.opts[-1][2:].replace("-", "_"): each.name for each in run.params if isinstance(each, click.Option)}
-    ctx.default_map = {}
+    known = {each.opts[-1][2:].replace("-", "_"): each for each in run.params if isinstance(each, click.Option)}
+    ctx.default_map, ctx.meta["config"] = {}, [path]
     for key, value in values.items():
-        if key.replace("-", "_") not in known or key == "config":
-            raise InputError(f"--config {path}: {key!r} is not an option of `vamp-recon run`")
+        if (target := known.get(key.replace("-", "_"))) is None or key in ("config", "output"):
+            raise InputError(f"--config {path}: {key!r} is not an option of `vamp-recon run` that a config can set")
+        is_list = isinstance(value, list) and isinstance(target.type, Several)
+        if isinstance(value, list | dict | bool) and not is_list and not (target.is_flag and isinstance(value, bool)):
+            raise InputError(f"--config {path}: {key} cannot be {value!r}")
         if value is not None:  # as text, so that it is checked as the command line is
-            ctx.default_map[known[key.replace("-", "_")]] = value if isinstance(value, list | bool) else str(value)
+            ctx.default_map[target.name or ""] = value if is_list else str(value)
+
+
+def config_files() -> list[Path]:
+    """The --config file, if any: an input like the rest."""
+    files: list[Path] = click.get_current_context().meta.get("config", [])
+    return files
 
 
 json_flag = option("--json", "as_json", is_flag=True, help="Print one JSON summary on stdout.")

@@ -28,7 +28,7 @@ def run_job(
     workers, scheduler, force, resume = (given[name] for name in ("workers", "scheduler", "force", "resume"))
     if scheduler and workers > 1:
         raise InputError("--workers and --scheduler are alternatives; pass one")
-    inputs = [problem, *filter(None, [given["schedule"]])]
+    inputs = [problem, *filter(None, [given["schedule"]]), *options.config_files()]
     check_target(output, force or resume, inputs)
     reading = options.read_options(given, workers)
     # Workers load the matrix for themselves, so this process only looks through it.

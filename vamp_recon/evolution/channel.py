@@ -7,6 +7,7 @@ import scipy.fft
 
 from vamp_recon.arrays import Array, energy, inner
 from vamp_recon.errors import InputError
+from vamp_recon.recon.columns import with_even_columns
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.spectrum import Quadrature, Spectrum
 from vamp_recon.recon.system import System
@@ -90,7 +91,8 @@ def _mixes(system: System) -> bool:
 def channel_of(model: Model, algorithm: str) -> Channel:
     """Refuses an operator outside the theory."""
     system = model.system
-    if not (system.operator.looks_random and system.support is None and _mixes(system)):
+    is_even = with_even_columns(system.operator, 0)[0] is system.operator
+    if not (system.operator.looks_random and system.unseen is None and is_even and _mixes(system)):
         raise InputError(
             f"{NOT_APPLICABLE}: state evolution needs one that mixes the signal as a random matrix does. "
             "`run --holdout 0.1` scores a real run without the truth"

@@ -127,6 +127,8 @@ def mri(context: Context) -> Instrument:
 def nufft(context: Context) -> Instrument:
     coords, image = context.fields.field("coords").reals(), context.shape(required=True)
     assert image is not None
+    if coords.ndim == 3 and 1 in coords.shape[:2] and context.y.shape[-2:] != coords.shape[:2]:
+        coords = coords.reshape(-1, coords.shape[2])  # a list of points, which MATLAB keeps as a row or a column
     Nufft(coords, image)  # refuses bad coordinates before their shape is relied on
     coils = _Coils(context, coords.shape[:-1], image)
     shared = None if coils.need_estimating or coils.maps_vary else Nufft(coords, image, coils.maps(0), coils.has_axis)

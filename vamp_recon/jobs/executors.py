@@ -44,6 +44,8 @@ class _SeparateProcesses(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
+        # After a stop, multiprocessing's tracker frees the queues that were left, and need not say so.
+        sys.warnoptions.append("ignore:resource_tracker:UserWarning")
         self._processes: dict[int, ProcessPoolExecutor] = {}
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:

@@ -25,7 +25,8 @@ class Operator(ABC):
     single = False  # it computes in single precision, so the solver may as well
     looks_random = True  # plain VAMP is worth trying on images
     shift_invariant = False  # AᴴA is close to a convolution, which then preconditions CG
-    has_blind_pixels = False  # columns of zeros, if any, are beyond the instrument, not holes to fill
+    is_arbitrary = False  # nothing is known of its columns, which may be 0 or of any norm
+    may_miss_pixels = False  # and those that it does are to come out as 0, not to be filled in
     noise_shows = False  # `estimate_noise` and the residual can be trusted to cover the model's error
     cost = 10.0  # recorded nanoseconds an unknown, for the calls of one iteration; beside `Denoiser.cost`
     calls_spent = 0  # on checking it
@@ -74,7 +75,7 @@ class Operator(ABC):
         return self.normal(impulse)
 
     def support(self) -> Array | None:
-        """A mask of the pixels that the instrument can see, if it is known without a probe."""
+        """A mask of the pixels that the instrument can see, if the signal is known to be 0 beyond them."""
         return None
 
     def holdout_shape(self) -> Shape:

@@ -25,7 +25,8 @@ class Rows(Protocol):
 
 
 class _Matrix(Operator):
-    has_blind_pixels = True
+    is_arbitrary = True
+    may_miss_pixels = True
 
     def __init__(self, size: Shape, dtype: np.dtype[Any], shape: Shape | None, column_major: bool) -> None:
         self.signal_shape = check_signal_shape(shape or (size[1],), size[1])

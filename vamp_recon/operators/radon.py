@@ -27,7 +27,7 @@ class Radon(Operator):
     single = True
     looks_random = False
     shift_invariant = True
-    has_blind_pixels = True
+    may_miss_pixels = True
 
     def __init__(self, angles: Array, detectors: int, centre: float | None = None, shape: Shape | None = None) -> None:
         self.signal_shape, self.measurement_shape = shape or (detectors, detectors), (len(angles), detectors)

@@ -17,7 +17,8 @@ class UserOperator(Operator):
     The signal's shape is `shape`, or else PyLops's `dims`, or else flat.
     """
 
-    has_blind_pixels = True
+    is_arbitrary = True
+    may_miss_pixels = True
     calls_spent = 2 * TRIALS
 
     def __init__(self, linear: Any, shape: Shape | None = None, column_major: bool = False) -> None:
@@ -29,12 +30,13 @@ class UserOperator(Operator):
         self.layout: Shape = (rows,)  # of y in a problem file
         self.is_complex, self.single = np.dtype(linear.dtype).kind == "c", is_single(linear.dtype)
         self._linear = linear
-        self._order: Any = "F" if column_major else "C"
+        # PyLops's own shapes are row-major, whoever wrote the file.
+        self._order: Any = "F" if column_major and len(getattr(linear, "dims", ())) < 2 else "C"
         mismatch = adjoint_mismatch(self)
         if not mismatch <= TOLERANCE:
             raise InputError(
                 f"--operator fails the adjoint test: ⟨Ax, y⟩ and ⟨x, Aᴴy⟩ differ by {mismatch:.2g} of their size; "
-                "rmatvec must be the conjugate transpose of matvec"
+                "rmatvec must be the conjugate transpose of matvec, for complex signals too if its dtype is complex"
             )
 
     @property

@@ -15,7 +15,8 @@ class Wrapper(Operator):
         self.signal_shape, self.measurement_shape = inner.signal_shape, inner.measurement_shape
         self.is_complex, self.single = inner.is_complex, inner.single
         self.looks_random, self.shift_invariant = inner.looks_random, inner.shift_invariant
-        self.has_blind_pixels, self.calls_spent = inner.has_blind_pixels, inner.calls_spent
+        self.is_arbitrary, self.calls_spent = inner.is_arbitrary, inner.calls_spent
+        self.may_miss_pixels = inner.may_miss_pixels
         self.cost, self.noise_shows = inner.cost, inner.noise_shows
 
     def support(self) -> Array | None:

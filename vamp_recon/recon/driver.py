@@ -80,7 +80,7 @@ class Run:
 
     def result(self, progress: Progress) -> Result:
         return Result(
-            x=self._in_own_units(progress.estimate),
+            x=self._model.in_own_units(progress.estimate),
             status=progress.status,
             noise_var=progress.noise_var * self._model.noise_unit,
             log=as_columns(progress.log),
@@ -92,7 +92,7 @@ class Run:
         clock, calls, constant = time.perf_counter(), self._calls(), self._constant
         is_constant = self._unexplained <= 1e-12 * energy(self._model.y)
         state = None if is_constant else self._solver.start()
-        calls = self._calls() - calls + sum(system.setup_calls for system in self._systems)
+        calls = self._calls() - calls + self._model.setup_calls + sum(system.setup_calls for system in self._systems)
         seconds, noise_var = seconds + time.perf_counter() - clock, self._model.noise_var or 0.0
         progress = Progress(state, constant, constant, constant, self._unexplained, noise_var, calls, seconds)
         return replace(progress, status="converged") if is_constant else progress
@@ -186,9 +186,6 @@ class Run:
     def _calls(self) -> int:
         return sum(system.calls for system in self._systems)
 
-    def _in_own_units(self, signal: Array) -> Array:
-        return signal[self._model.field_of_view] * self._model.signal_unit
-
     def _row(self, iteration: int, progress: Progress, report: Report, holdout_error: float | None) -> Row:
         model, unit = self._model, self._model.signal_unit * self._model.signal_unit
         # A spectrum is found once for a batch, but counts for every item that needs it.
@@ -209,7 +206,7 @@ class Run:
         if holdout_error is not None:
             row["holdout_error"] = holdout_error
         if self._truth is not None:
-            row["var_true"] = power(self._in_own_units(report.noisy) - self._truth)
-            error = energy(self._in_own_units(progress.estimate) - self._truth)
+            row["var_true"] = power(self._model.in_own_units(report.noisy) - self._truth)
+            error = energy(self._model.in_own_units(progress.estimate) - self._truth)
             row["nmse_db"] = decibels(error / max(energy(self._truth), 1e-300))
         return row

@@ -11,6 +11,7 @@ from vamp_recon.arrays import Array, energy, float_type, is_image, is_single
 from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator, Scan
 from vamp_recon.operators.wrappers import Filtered, OnComplexSignals, OnRealSignals, Weighted, as_pairs
+from vamp_recon.recon.columns import EvenColumns, with_even_columns
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.system import System
 from vamp_recon.settings import Settings
@@ -54,6 +55,8 @@ class Model:
     signal_unit: float  # one unit of x here, in the user's units
     noise_unit: float  # the same for a noise variance
     field_of_view: tuple[slice, ...]
+    column_scales: Array | None  # a further unit for each unknown
+    setup_calls: int  # beyond the System's own
     notes: tuple[str, ...]
     holdout: Holdout | None = None
     rehearsal: "Model | None" = None  # the same with a share held out, on which to choose the noise level
@@ -62,6 +65,14 @@ class Model:
     def is_image(self) -> bool:
         return is_image(self.system.shape)
 
+    def in_own_units(self, signal: Array) -> Array:
+        """A signal of the solver's, as the user is to get it."""
+        if self.column_scales is not None:
+            signal = np.multiply(signal, self.column_scales, dtype=signal.dtype)
+        if self.system.unseen is not None:
+            signal = np.where(self.system.unseen, 0, signal)
+        return signal[self.field_of_view] * self.signal_unit
+
 
 class ModelMaker:
     """Makes the Model of each item of a batch, keeping its System for as long as the operator stays the same."""
@@ -69,15 +80,21 @@ class ModelMaker:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._systems: dict[bool, tuple[tuple[object, ...], System]] = {}
+        self._evened: tuple[Operator, Operator, int] | None = None
 
-    def __call__(self, problem: Problem) -> Model:
-        settings = self._settings
+    def __call__(self, problem: Problem, even_columns: bool = False) -> Model:
+        """`even_columns` suits a prior on single samples, for which rescaling each one changes little."""
+        settings, probes = self._settings, 0
         stated = problem.noise_var if settings.noise_var is None else settings.noise_var
         complex_data = problem.operator.is_complex or problem.y.dtype.kind == "c"
         single = problem.operator.single or is_single(problem.y.dtype)
         y = problem.operator.pack(problem.y).astype(float_type(False, complex_data))
         peak = float(abs(y).max()) or 1.0
         scan = problem.operator.condition((y / peak).astype(float_type(single, complex_data)), stated is not None)
+        if even_columns:
+            if self._evened is None or self._evened[0] is not scan.operator:
+                self._evened = scan.operator, *with_even_columns(scan.operator, settings.seed)
+            scan, probes = replace(scan, operator=self._evened[1]), self._evened[2]
         physical = scan.operator.estimate_noise(scan.y) if stated is None else None
         noise_var, weights = (None, np.ones(())) if stated is None else _whitening(problem.operator, stated)
         if scan.usable is not None:
@@ -105,7 +122,9 @@ class ModelMaker:
             signal_unit=peak * scale * system.gain,
             noise_unit=parts * (peak * scale) * (peak * scale),
             field_of_view=scan.field_of_view,
-            notes=scan.notes,
+            column_scales=scan.operator.scales if isinstance(scan.operator, EvenColumns) else None,
+            setup_calls=probes,
+            notes=scan.notes + _unseen_note(system),
             holdout=None if held is None else holdout(held),
         )
         if rehearsed is None:
@@ -151,6 +170,12 @@ class ModelMaker:
             return None, None
         rank = np.random.default_rng([settings.seed, 3]).permutation(groups).reshape(shape)
         return rank < held if held else None, rank >= groups - rehearsed if rehearsed else None
+
+
+def _unseen_note(system: System) -> tuple[str, ...]:
+    if system.unseen is None or not system.operator.is_arbitrary:
+        return ()
+    return (f"no measurement sees {system.unseen.sum()} of the unknowns, which are 0; the kind `mask` fills in holes",)
 
 
 def _on_own_numbers(scan: Scan) -> Operator:

@@ -20,8 +20,8 @@ _FIRST_SHARE = 0.4  # of the measurements' variance
 _FIRST_MULTIPLE = _RATIO**3  # of the physical estimate
 _GAIN, _STILL_FALLING = 0.993, 0.985  # of the error: from one level to the next, and from one iteration to the next
 _FEWEST_TURNS, _MOST_TURNS = 3, 12  # at one level
-_JOLT = 1.04
-_LEAST_SHARE, _LEAST_FREEDOM = 0.15, 0.3
+_JOLT, _PROMPT_GAIN = 1.04, 0.94
+_LEAST_SHARE, _LEAST_FREEDOM = 0.2, 0.4
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,13 @@ class NoiseSearch:
         """An image that is still improving flatters every lower level, so the search needs a floor.
 
         Without a physical one, it is where nearly all of y is fitted and the noise is a small part of the
-        held-out error: below that there is little to gain, and false texture to fear.
+        held-out error: below that there is little to gain, and false texture to fear. A gain that came at
+        once was the level's own doing, and earns a lower floor.
         """
         if self._model.physical_noise_var is not None:
             return max(self._model.physical_noise_var / 2, self._model.least_noise_var)
+        if min(state.misses[:_FEWEST_TURNS]) < _PROMPT_GAIN * state.miss_above < inf:
+            error /= _RATIO
         unfitted = freedom(self._rehearsal.system, state.level, state.inner.var_to_linear)
         return max(min(_LEAST_SHARE * error, state.level * _LEAST_FREEDOM / unfitted), self._model.least_noise_var)
 

@@ -19,7 +19,7 @@ _EXACT_UP_TO = 400  # a Gram matrix this small costs no more to write out than t
 class System:
     """`rows` marks the measurements that count. One System serves every item of a batch.
 
-    A System made `like` another, from fewer of the same rows, shares its scale and support.
+    A System made `like` another, from fewer of the same rows, shares its scale.
     """
 
     def __init__(
@@ -28,8 +28,9 @@ class System:
         self.operator, self.dtype, self.rows, self._seed = operator, dtype, rows, seed
         self.shape, self.measurements = operator.signal_shape, int(rows.sum())
         self.calls = 0 if like else operator.calls_spent
-        self.support: Array | None = None
-        self.support = like.support if like else self._support()
+        support = operator.support()
+        self.support = None if support is None or support.all() else support
+        self.unseen = self._unseen() if operator.may_miss_pixels and like is None else None
         self.unknowns = prod(self.shape) if self.support is None else int(self.support.sum())
         self.trace = self._trace()  # tr(AAᴴ)
         if not 0 < self.trace < np.inf:
@@ -74,14 +75,13 @@ class System:
     def constant(self, value: complex) -> Array:
         return self.confined(np.full(self.shape, value, self.dtype))
 
-    def _support(self) -> Array | None:
-        support = self.operator.support()
-        if self.operator.has_blind_pixels:
-            probe = gaussian(np.random.default_rng([self._seed, 0]), self.rows.shape, self.dtype)
-            support = self.adjoint(probe * self.rows) != 0
-            if 0 < (~support).sum() < 1e-3 * support.size:  # a sum can round to 0 by chance, but not twice
-                support |= self.adjoint(probe**2 * self.rows) != 0
-        return None if support is None or support.all() else support
+    def _unseen(self) -> Array | None:
+        """The pixels that no measurement sees. They stay free while solving: zeros among the rest would spoil those."""
+        probe = gaussian(np.random.default_rng([self._seed, 0]), self.rows.shape, self.dtype)
+        unseen = self.adjoint(probe * self.rows) == 0
+        if unseen.any():  # a sum can round to 0 by chance, but not twice
+            unseen &= self.adjoint(probe**2 * self.rows) == 0
+        return unseen if unseen.any() else None
 
     def _trace(self) -> float:
         if (eigenvalues := self.operator.gram_eigenvalues()) is not None:

@@ -20,8 +20,10 @@ def _read(request: Request) -> Fields:
         import tifffile
 
         with tifffile.TiffFile(path) as tiff:
-            memory.require("the sinogram", 2 * len(tiff.pages) * tiff.pages.first.nbytes)
-            return tomography.read_sinogram(tiff.asarray(key=slice(None)), request)
+            # ImageJ keeps a large stack behind one page, and other programs write a series for each slice.
+            memory.require("the sinogram", 2 * sum(series.nbytes for series in tiff.series))
+            stack = tiff.asarray() if len(tiff.series) == 1 else tiff.asarray(key=slice(None))
+        return tomography.read_sinogram(stack, request)
     root = request.open(path).root
     names = {name.lower() for name in root.names()}
     if "matrix" in request.arrays or (root.get("A") is not None and (variable or "y" in names)):

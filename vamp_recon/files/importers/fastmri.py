@@ -10,10 +10,10 @@ from vamp_recon.files.problem_writer import one_or_stack
 
 def is_fastmri(root: Group) -> bool:
     marks = ("ismrmrd_header", "reconstruction_rss", "reconstruction_esc", "acquisition")
-    kspace = root.optional("kspace")
-    return kspace is not None and (
-        any(name in root.names() for name in marks) or (kspace.ndim == 4 and "maps" not in root.names())
-    )
+    kspace, mask = root.optional("kspace"), root.optional("mask")
+    if kspace is None or "maps" in root.names() or (mask is not None and mask.ndim > 1):
+        return False
+    return kspace.ndim == 4 or any(name in root.names() for name in marks)
 
 
 def read_fastmri(root: Group, request: Request) -> Fields:
@@ -24,6 +24,8 @@ def read_fastmri(root: Group, request: Request) -> Fields:
     samples, kept = kspace.shape[-2], request.chosen("slices", kspace.shape[0])
     wanted = Encoding(header.text()).wanted_samples(samples) if header else samples
     mask = request.optional("mask") or root.optional("mask")
+    if mask is not None and mask.shape not in (kspace.shape[-1:], kspace.shape[-2:], (1, kspace.shape[-1])):
+        raise InputError(f"the mask has shape {mask.shape}, but needs (phase,) or (readout, phase) of {kspace.shape}")
     sampled = True if mask is None else mask.mask()
 
     def read(index: int) -> Array:

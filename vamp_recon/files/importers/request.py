@@ -68,8 +68,12 @@ class Request:
         source = self.open(path)
         root = source.root
         with blaming(path):
-            if variable is None and root.get("indptr") is not None:  # from scipy.sparse.save_npz
+            if variable is None and root.get("indptr") is not None:
                 return sparse_matrix(root), False
+            if variable is None and {"format", "shape", "data"} <= set(root.names()):  # save_npz's other layouts
+                import scipy.sparse
+
+                return scipy.sparse.load_npz(path), False
             names = root.names()
             *groups, name = (variable or (names[0] if len(names) == 1 else usual_name)).strip("/").split("/")
             group = root.group(*groups) if groups else root
