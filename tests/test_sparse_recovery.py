@@ -94,7 +94,7 @@ def test_a_smooth_signal_gets_wavelets(rng):
 def test_deconvolution_leaves_plain_vamp(rng):
     x = spikes(rng, 2000, 0.02)
     result = vr.reconstruct(measured(rng, instrument(rng, "convolution", x.shape, 1), x, 50))
-    assert (result.log["step"][0], result.log["step"][-1]) == ("vamp", "symmetric") and nmse_db(result.x, x) < -10
+    assert (result.log["step"][0], result.log["step"][-1]) == ("vamp", "symmetric") and nmse_db(result.x, x) < -30
 
 
 def test_too_few_measurements_are_pointed_out(rng):

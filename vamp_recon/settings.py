@@ -19,7 +19,7 @@ class Settings:
     denoisers: tuple[str | Callable[..., Any], ...] | None = None
     cg_drop: float | None = None
     cg_max_iter: int | None = None
-    max_iter: int = 300
+    max_iter: int = 500
     tol: float | None = None
     noise_var: float | None = None
     holdout: float = 0.0

@@ -132,16 +132,15 @@ class CgVamp:
     def _has_failed(self, state: VampState, residual: float) -> bool:
         if self._model.is_image:
             return not (residual <= _SURPRISE * state.expected_residual and state.strikes < 2)
-        # A healthy run on a 1-D signal takes larger steps early on, so only clear and repeated growth counts.
-        return state.strikes >= 3 or not residual <= 1e3 * state.least_residual
+        # A healthy run on a 1-D signal takes larger steps early on, so only repeated growth or a stall counts.
+        stalled = self._drop is None and state.stale > _PATIENCE
+        return stalled or state.strikes >= 3 or not residual <= 1e3 * state.least_residual
 
     def _is_circling(self, state: VampState, changes: tuple[float, ...]) -> bool:
-        """Plain VAMP can circle short of its fixed point without ever failing."""
-        if state.estimate is None:
+        """With BM3D, plain VAMP can circle short of its fixed point without ever failing."""
+        if state.estimate is None or self._drop is not None or not self._model.is_image:
             return False
-        if self._model.is_image and self._drop is None:
-            return len(changes) > 2 and changes[-1] > 0.8**2 * changes[-2]
-        return self._drop is None and state.stale > _PATIENCE
+        return len(changes) > 2 and changes[-1] > 0.8**2 * changes[-2]
 
     def _handed_over(self, state: VampState) -> SymmetricState:
         assert state.estimate is not None

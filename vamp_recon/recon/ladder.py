@@ -43,6 +43,8 @@ def has_settled(stretch: Stretch, tolerance: float, wobbles: bool, is_image: boo
     """
     if len(stretch.changes) < 2 or tolerance == 0:
         return False
+    if not is_image and stretch.variances[-1] < _STALLED * stretch.variances[-2]:
+        return False  # it is still cooling, and weak spikes have yet to appear
     fit_is_steady = abs(stretch.residuals[-1] / stretch.residuals[-2] - 1) <= 2 * tolerance**0.5
     if fit_is_steady and stretch.changes[-1] <= tolerance * stretch.error_var:
         return True

@@ -8,7 +8,6 @@ from vamp_recon.recon.system import System
 
 _FIRST_SHARE = 0.01  # of the measurements' variance: a guess of 20 dB
 _MOST_CHANGE = 10  # in one iteration
-_LEAST_FREEDOM = 0.03
 
 
 def first_noise_var(model: Model, unexplained: float) -> float:
@@ -24,7 +23,9 @@ def freedom(system: System, noise_var: float, variance: float) -> float:
     return max(1 - system.spectrum.seen(noise_var / variance) / system.measurements, 1e-9)
 
 
-def next_noise_var(model: Model, noise_var: float, fitted: Array, variance: float) -> float:
+def next_noise_var(
+    model: Model, noise_var: float, fitted: Array, variance: float, least_freedom: float = 0.03
+) -> float:
     """The variance as given, or else learned from the linear block's solution `fitted` at prior variance v(B→A).
 
     The residual is divided by its degrees of freedom, as in regression, so it also covers the model's own error.
@@ -36,7 +37,7 @@ def next_noise_var(model: Model, noise_var: float, fitted: Array, variance: floa
     system = model.system
     unfitted = freedom(system, noise_var, variance)
     learned = system.operator.noise_in(model.y - system.forward(fitted), model.y, system.rows) / unfitted
-    floor = model.physical_noise_var or noise_var * _LEAST_FREEDOM / unfitted
+    floor = model.physical_noise_var or noise_var * least_freedom / unfitted
     if system.operator.noise_shows and system.measurements > system.unknowns:
         floor /= 2  # redundant coils tell the noise better than outer k-space does, which still holds signal
     limited = np.clip(max(learned, floor), noise_var / _MOST_CHANGE, noise_var * _MOST_CHANGE)

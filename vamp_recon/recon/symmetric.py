@@ -20,6 +20,9 @@ _RELAXATION, _LEAST_RELAXATION = 1.5, 0.7
 _CG_STEPS, _CG_TOLERANCE = 10, 0.1
 _SETTLED = 0.1  # once a probe moves the variance by less than this, the next few iterations go without one
 _UNPROBED = 2
+_LEAST_FREEDOM = 0.15  # more than in plain VAMP, whose variances are true and so tell the noise better
+# For a 1-D signal and for an image. A sudden fall freezes what is still wrong, and spikes find their places slowly.
+_FIRST_LEVEL, _COOLING = (2.0, 0.3), (0.95, 0.5)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def start(model: Model, cg_steps: int | None) -> SymmetricState:
     else:
         correction, _, _ = linear.solve(system, residual, noise_var / variance, None, limits)
     noise_level = noise_var * system.unknowns / system.trace
-    level = max(0.3 * energy(correction) / system.unknowns, noise_level)
+    level = max(_FIRST_LEVEL[model.is_image] * energy(correction) / system.unknowns, noise_level)
     if redundant:  # the start is already close
         level = min(level, max(10 * noise_level, 1e-3 * level))
     return SymmetricState(constant + correction, system.constant(0), level, variance, noise_var)
@@ -109,9 +112,9 @@ def step(model: Model, state: SymmetricState, turn: Turn, cg_steps: int | None) 
     var_to_linear = variance * alpha / (1 - alpha)
     noise_var, next_variance, until_probe = state.noise_var, variance, state.until_probe - 1
     if probing:
-        noise_var = next_noise_var(model, noise_var, fitted, var_to_linear)
+        noise_var = next_noise_var(model, noise_var, fitted, var_to_linear, _LEAST_FREEDOM)
         next_variance = var_to_linear * system.spectrum.variance_ratio(noise_var / var_to_linear)
-        next_variance = max(next_variance, variance / 2)  # a sudden fall freezes what is still wrong
+        next_variance = max(next_variance, variance * _COOLING[model.is_image])
         next_variance = min(next_variance, _ceiling(model, estimate, noise_var))
         until_probe = _UNPROBED if abs(next_variance / variance - 1) < _SETTLED else 0
     dual = (noisy - estimate) * min(next_variance / variance, 1)
