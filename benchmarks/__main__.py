@@ -32,6 +32,9 @@ def main(names: list[str]) -> None:
                 CASES[name](bench)
             except Missing as missing:
                 bench.ratios.append([name, f"missing: {missing}", "", ""])
+            except RuntimeError as failure:  # so that the other cases' figures are not lost
+                print(failure, file=sys.stderr)
+                bench.ratios.append([name, "failed", "", "**no**"])
     print(table(["problem", "tool", "score", "seconds", "peak MiB"], bench.quality))
     print(table(["measure", "value", "target", "met"], bench.ratios))
 

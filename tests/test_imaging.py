@@ -180,3 +180,11 @@ def test_scattered_unseen_pixels_do_not_spoil_the_rest(rng):
     selection = vr.SparseMatrix(scipy.sparse.eye(X.size, format="csr")[seen.ravel()], X.shape)
     result = vr.reconstruct(vr.Problem(selection, X[seen]))
     assert nmse_db(result.x, X * seen) < -30 and "mask" in result.notes[0]
+
+
+def test_amp_wobbles_on_orthogonal_rows_without_being_called_diverged(rng):
+    x = picture(256, 256)
+    result = vr.reconstruct(
+        problem_of(rng, "transform", 40, x), vr.Settings("multid-amp", ("l1wav",), max_iter=30, tol=0)
+    )
+    assert result.status == "max-iterations" and nmse_db(result.x, x) < -18

@@ -9,14 +9,15 @@ from vamp_recon.recon.model import Model
 from vamp_recon.recon.solver import Diverged, Report, Turn, best_constant, denoise
 
 ADVICE = "AMP needs an operator that acts like a matrix of independent zero-mean entries; use --algorithm cg-vamp"
-_MOST_GROWTH = 4  # of the variance, over the least so far
+# Of the variance. On orthogonal rows it dips and recovers in slow cycles, which are no failure.
+_MOST_OVER_FIRST, _MOST_OVER_LEAST = 2, 100
 
 
 @dataclass(frozen=True)
 class AmpState:
     estimate: Array  # x
     residual: Array  # z, with its Onsager term
-    least_variance: float = inf
+    most_variance: float = inf
 
 
 class Amp:
@@ -34,13 +35,16 @@ class Amp:
         column_energy = system.trace / system.unknowns  # the paper takes it to be 1
         measured = max(energy(state.residual) / system.measurements, model.least_noise_var)
         variance = measured / column_energy  # σ²
-        if variance > _MOST_GROWTH * state.least_variance:
-            raise Diverged(f"the variance has grown {variance / state.least_variance:.3g}-fold")
+        if variance > state.most_variance:
+            raise Diverged("the variance is growing")
+        most = min(
+            state.most_variance, variance * (_MOST_OVER_FIRST if state.most_variance == inf else _MOST_OVER_LEAST)
+        )
         noisy = state.estimate + system.adjoint(state.residual) / column_energy
         estimate, alpha = denoise(model, turn, noisy, variance)
         misfit = model.y - system.forward(estimate)
         onsager = system.unknowns / system.measurements * alpha
-        after = AmpState(estimate, misfit + onsager * state.residual, min(variance, state.least_variance))
+        after = AmpState(estimate, misfit + onsager * state.residual, most)
 
         # AMP has no use for the noise variance. By state evolution it is what the estimate's error leaves of σ².
         noise_var = measured * max(1 - onsager, 0.01) if model.noise_var is None else model.noise_var

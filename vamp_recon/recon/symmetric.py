@@ -112,7 +112,9 @@ def step(model: Model, state: SymmetricState, turn: Turn, cg_steps: int | None) 
     var_to_linear = variance * alpha / (1 - alpha)
     noise_var, next_variance, until_probe = state.noise_var, variance, state.until_probe - 1
     if probing:
-        noise_var = next_noise_var(model, noise_var, fitted, var_to_linear, _LEAST_FREEDOM)
+        learned = next_noise_var(model, noise_var, fitted, var_to_linear, _LEAST_FREEDOM)
+        # With few spikes α jumps as one of them crosses the threshold, and the noise must not follow.
+        noise_var = learned if model.is_image else min(max(learned, noise_var / 1.1), noise_var * 1.5)
         next_variance = var_to_linear * system.spectrum.variance_ratio(noise_var / var_to_linear)
         next_variance = max(next_variance, variance * _COOLING[model.is_image])
         next_variance = min(next_variance, _ceiling(model, estimate, noise_var))
