@@ -136,6 +136,12 @@ def test_radon_adjoint_holds_where_offsets_round_up():
     assert vr.adjoint_mismatch(vr.Radon(np.linspace(0, np.pi, 46), 640)) < 2e-5
 
 
+@pytest.mark.parametrize("angle", [np.nan, np.inf])
+def test_radon_refuses_an_angle_that_would_point_outside_its_arrays(angle):
+    with pytest.raises(vr.InputError, match="angles"):
+        vr.Radon(np.array([0.0, angle]), 16)
+
+
 def test_radon_gives_the_line_integrals_of_an_off_centre_gaussian():
     angles, (i, j) = np.linspace(0, 2 * np.pi, 23), np.indices((61, 80))
     blob = np.exp(-((i - 20) ** 2 + (j - 50) ** 2) / (2 * 4.0**2))

@@ -15,6 +15,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_PAIR = ir.DoubleType()  # two floats, moved as one
 _FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 _FLAT = types.Array(types.float32, 1, "C")
 
@@ -156,20 +157,25 @@ def truncate(_: Any, vector: Any) -> Any:
     return lanes(lanes), lambda _, builder, __, values: builder.sitofp(builder.fptosi(values[0], _INTS), _FLOATS)
 
 
-def _gather(context: Any, builder: Any, table: Any, places: Any) -> Any:
-    if "+avx512f" in context.codegen().magic_tuple()[2]:
-        # One two-register permutation, which LLVM does not find by itself.
-        halves = builder.bitcast(table, _FLOATS.as_pointer())
-        low, high = (builder.load(builder.gep(halves, [_INT(half)]), align=4) for half in (0, 1))
-        signature = ir.FunctionType(_FLOATS, [_FLOATS, _INTS, _FLOATS])
-        permute = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpermi2var.ps.512")
-        return builder.call(permute, [low, places, high])
-    first, result = builder.bitcast(table, _FLOAT.as_pointer()), ir.Constant(_FLOATS, ir.Undefined)
-    places = builder.and_(places, _broadcast(builder, _INT(2 * WIDTH - 1)))
+def _permuted_pairs(builder: Any, table: Any, places: Any) -> list[Any]:
+    """By AVX-512's two-register permutation, which LLVM does not find by itself."""
+    halves = builder.bitcast(table, _FLOATS.as_pointer())
+    low, high = (builder.load(builder.gep(halves, [_INT(half)]), align=4) for half in (0, 1))
+    signature = ir.FunctionType(_FLOATS, [_FLOATS, _INTS, _FLOATS])
+    permute = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpermi2var.ps.512")
+    return [
+        builder.call(permute, [low, at, high]) for at in (places, builder.add(places, _broadcast(builder, _INT(1))))
+    ]
+
+
+def _loaded_pairs(builder: Any, table: Any, places: Any) -> list[Any]:
+    """By one 64-bit load a lane, on any CPU."""
+    first, pairs = builder.bitcast(table, _FLOAT.as_pointer()), ir.Constant(ir.VectorType(_PAIR, WIDTH), ir.Undefined)
     for lane in map(_INT, range(WIDTH)):
-        value = builder.load(builder.gep(first, [builder.extract_element(places, lane)]))
-        result = builder.insert_element(result, value, lane)
-    return result
+        address = builder.gep(first, [builder.zext(builder.extract_element(places, lane), ir.IntType(64))])
+        pairs = builder.insert_element(pairs, builder.load(builder.bitcast(address, _PAIR.as_pointer()), align=4), lane)
+    floats = builder.bitcast(pairs, ir.VectorType(_FLOAT, 2 * WIDTH))
+    return [_shuffle(builder, floats, range(side, 2 * WIDTH, 2)) for side in (0, 1)]
 
 
 @intrinsic
@@ -178,8 +184,9 @@ def gather_pair(_: Any, array: Any, index: Any, offsets: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         table = _address(context, builder, values[0], values[1], 2 * WIDTH)
-        places = builder.fptosi(values[2], _INTS)
-        both = places, builder.add(places, _broadcast(builder, _INT(1)))
-        return context.make_tuple(builder, signature.return_type, [_gather(context, builder, table, at) for at in both])
+        gather = _permuted_pairs if "+avx512f" in context.codegen().magic_tuple()[2] else _loaded_pairs
+        return context.make_tuple(
+            builder, signature.return_type, gather(builder, table, builder.fptosi(values[2], _INTS))
+        )
 
     return types.UniTuple(lanes, 2)(_FLAT, types.intp, lanes), emit

@@ -4,14 +4,17 @@ Pixel j of row i falls on detector `origin + i * per_row + j * per_column`. A ra
 value interpolated where it crosses. Rows of both images and sinograms have MARGIN zeros at each end.
 """
 
+from typing import Any
+
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.compiled import kernel
+from vamp_recon.compiled import helper, kernel
 from vamp_recon.compiled.lanes import WIDTH, full, gather_pair, lane_numbers, load, maximum, store, truncate
 
 MARGIN = 2 * WIDTH
 _BAND = 32  # image rows that stay in cache while every view passes over them
+_POINT = 32  # fraction bits of a position. Stepping in integers leaves the vector units to the pixels
 
 
 def with_margins(values: Array) -> Array:
@@ -21,28 +24,38 @@ def with_margins(values: Array) -> Array:
     return padded
 
 
+@helper
+def _fixed(position: float) -> int:
+    return round(position * (1 << _POINT))
+
+
+@helper
+def _offsets(spread: Any, start: int) -> Any:
+    """Where each lane falls, counted from the whole part of `start`."""
+    return spread + full(start & ((1 << _POINT) - 1)) * full(0.5**_POINT)
+
+
 @kernel
 def project(image: Array, geometry: Array, sinogram: Array) -> None:
     """Add the image's projections, not yet scaled by path length. `geometry` is (views, 3), as named above."""
     pixels, bins = image.reshape(-1), sinogram.reshape(-1)
     rows, stride = image.shape
-    last_start = np.float64(stride - 2 * WIDTH)
+    last_start = _fixed(stride - 2 * WIDTH)
     for band in range(0, rows, _BAND):
         for view in range(len(geometry)):
             origin, per_row, per_column = geometry[view, 0], geometry[view, 1], geometry[view, 2]
-            pace, drift = 1 / per_column, -per_row / per_column
+            pace, drift = 1 / per_column, _fixed(-per_row / per_column)
             leftmost = min(0.0, (WIDTH - 1) * pace)
             spread = lane_numbers() * full(pace) - full(leftmost)
             for detector in range(0, sinogram.shape[1] - 2 * MARGIN, WIDTH):
                 at = view * sinogram.shape[1] + MARGIN + detector
-                sums, crossing = load(bins, at), (detector - origin) * pace + leftmost + MARGIN
+                sums, crossing = load(bins, at), _fixed((detector - origin) * pace + leftmost + MARGIN)
                 for row in range(band, min(band + _BAND, rows)):
                     start = crossing + row * drift
                     if 0 <= start <= last_start:
-                        first = int(start)
-                        offsets = spread + full(start - first)
+                        offsets = _offsets(spread, start)
                         whole = truncate(offsets)
-                        left, right = gather_pair(pixels, row * stride + first, offsets)
+                        left, right = gather_pair(pixels, row * stride + (start >> _POINT), offsets)
                         sums = sums + (left + (offsets - whole) * (right - left))
                 store(bins, at, sums)
 
@@ -52,19 +65,18 @@ def back_project(sinogram: Array, geometry: Array, first_row: int, image: Array)
     """The adjoint of `project`, added to a band of rows that begins at `first_row`."""
     pixels, bins = image.reshape(-1), sinogram.reshape(-1)
     views, stride = sinogram.shape
-    last_start, zero, one = np.float64(stride - 2 * WIDTH), full(0.0), full(1.0)
+    last_start, zero, one = _fixed(stride - 2 * WIDTH), full(0.0), full(1.0)
     for row in range(len(image)):
         for view in range(views):
             origin, per_row, per_column = geometry[view, 0], geometry[view, 1], geometry[view, 2]
             leftmost = min(0.0, (WIDTH - 1) * per_column)
             spread, steepness = lane_numbers() * full(per_column) - full(leftmost), full(1 / abs(per_column))
-            landing = origin + (first_row + row) * per_row + leftmost + MARGIN
+            landing, pace = _fixed(origin + (first_row + row) * per_row + leftmost + MARGIN), _fixed(per_column)
             for column in range(0, image.shape[1] - 2 * MARGIN, WIDTH):
-                start = landing + column * per_column
+                start = landing + column * pace
                 if 0 <= start <= last_start:
-                    first, at = int(start), row * image.shape[1] + MARGIN + column
-                    offsets = spread + full(start - first)
+                    offsets, at = _offsets(spread, start), row * image.shape[1] + MARGIN + column
                     beyond = (offsets - truncate(offsets)) * steepness
-                    left, right = gather_pair(bins, view * stride + first, offsets)
+                    left, right = gather_pair(bins, view * stride + (start >> _POINT), offsets)
                     sums = load(pixels, at) + left * maximum(one - beyond, zero)
                     store(pixels, at, sums + right * maximum(one - steepness + beyond, zero))

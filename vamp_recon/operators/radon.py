@@ -34,6 +34,8 @@ class Radon(Operator):
         self.angles, self.centre = angles, (detectors - 1) / 2 if centre is None else centre
         if len(self.signal_shape) != 2 or min(self.signal_shape) < 1:
             raise InputError(f"/operator/shape is {shape}, but radon needs (rows, columns)")
+        if not np.isfinite(angles).all():
+            raise InputError("/operator/angles must be finite")
         if not -0.5 <= self.centre <= detectors - 0.5:
             raise InputError(f"/operator/centre is {centre:g}, but must be a detector index, 0 to {detectors - 1}")
         self._shape_is_default = shape is None
