@@ -65,7 +65,8 @@ class Contest:
             return {}
         best = max(runs, key=lambda weight: np.nan_to_num(self._sign * self._score(runs[weight][0]), nan=-np.inf))
         self.enter(f"{name}, default", *default)
-        self.enter(f"{name}, best weight ({best:g})", *runs[best])
+        at_edge = ", at the end of those tried" if best in (min(weights), max(weights)) else ""
+        self.enter(f"{name}, best weight ({best:g}{at_edge})", *runs[best])
         return {weight: cost for weight, (_, cost) in runs.items()}
 
 
@@ -93,8 +94,9 @@ def mri(bench: Bench) -> None:
         contest = _mri_contest(
             bench, f"brain, 8 coils, {name}: PSNR, dB", vr.Mri(mask, maps), kspace * mask, reference, support
         )
-        ours, costs = contest.ours(problem), contest.peer("BART", bart, (0.001, 0.0018, 0.0032, 0.0056, 0.01))
-        contest.peer("SigPy", sigpy, (3e-5, 1e-4, 3e-4, 1e-3))
+        ours = contest.ours(problem)
+        costs = contest.peer("BART", bart, (0.00032, 0.00056, 0.001, 0.0018, 0.0032, 0.0056))
+        contest.peer("SigPy", sigpy, (1e-6, 3e-6, 1e-5, 3e-5, 1e-4))
         if costs and name == "poisson":
             what = "time for the brain, over `bart pics -S -e -l1 -r 0.0032 -i 100`"
             bench.ratio(what, ours.seconds / costs[0.0032].seconds, most=2)
@@ -107,8 +109,8 @@ def mri(bench: Bench) -> None:
     )
     contest.ours(problem)
     contest.enter("zero filling", one.adjoint(samples), None)
-    contest.peer("BART", bart, (0.01, 0.03, 0.06, 0.1, 0.2))
-    contest.peer("SigPy", sigpy, (3e-4, 1e-3, 2e-3, 4e-3))
+    contest.peer("BART", bart, (0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032))
+    contest.peer("SigPy", sigpy, (3e-5, 6e-5, 1e-4, 2e-4, 3e-4, 6e-4))
 
 
 def ct(bench: Bench) -> None:
