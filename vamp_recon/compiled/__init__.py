@@ -1,5 +1,6 @@
 """How kernels are compiled. Importing this imports numba, so callers put that off until a kernel is needed."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numba
 import numpy as np
 
 from vamp_recon.arrays import Array
+
+_kept = threading.local()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -27,3 +30,11 @@ def aligned_zeros(size: int) -> Array:
     buffer = np.zeros(size + 16, np.float32)
     start = -buffer.ctypes.data % 64 // 4
     return buffer[start : start + size]
+
+
+def scratch(name: str, size: int) -> Array:
+    """An aligned buffer that this thread keeps, with whatever it last held. Threads queue for fresh pages."""
+    buffers = vars(_kept)
+    if name not in buffers or buffers[name].size < size:
+        buffers[name] = aligned_zeros(size)
+    return buffers[name][:size]

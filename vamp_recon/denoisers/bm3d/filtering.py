@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.compiled import aligned_zeros, helper, kernel
+from vamp_recon.compiled import aligned_zeros, helper, kernel, scratch
 from vamp_recon.compiled.lanes import WIDTH, exceeds, full, load, load_one, load_twice, store, total
 from vamp_recon.denoisers.bm3d.geometry import AREA, BIOR, BLOCK, DCT, KAISER
 
@@ -41,18 +41,19 @@ def filter_tile(noisy: Array, pilot: Array | None, matches: Array, level: float)
     vertical, horizontal, horizontal_inverse, vertical_inverse = _HARD_TABLES if pilot is None else _WIENER_TABLES
     stride, positions = noisy.shape[1], noisy.size - (BLOCK - 1) * noisy.shape[1]
 
-    def spectra(tile: Array) -> Array:
-        result = aligned_zeros(BLOCK * positions)
+    def spectra(name: str, tile: Array) -> Array:
+        result = scratch(name, BLOCK * positions)
         _transform_columns(tile.ravel(), stride, vertical, result)
         return result
 
-    source = spectra(noisy)
-    guide = source if pilot is None else spectra(pilot)
-    sums, weights = aligned_zeros(BLOCK * positions), aligned_zeros(positions + BLOCK)
+    source = spectra("source", noisy)
+    guide = source if pilot is None else spectra("guide", pilot)
+    sums, weights = scratch("sums", BLOCK * positions), scratch("weights", positions + BLOCK)
+    sums[:] = weights[:] = 0
     groups = matches.reshape(-1, matches.shape[-1])
-    scratch = aligned_zeros(groups.shape[1] * AREA), aligned_zeros(groups.shape[1] * AREA)
+    stacks = aligned_zeros(groups.shape[1] * AREA), aligned_zeros(groups.shape[1] * AREA)
     wiener = pilot is not None
-    _filter_groups(source, guide, wiener, level, groups, horizontal, horizontal_inverse, *scratch, sums, weights)
+    _filter_groups(source, guide, wiener, level, groups, horizontal, horizontal_inverse, *stacks, sums, weights)
     numerator, denominator = aligned_zeros(noisy.size), aligned_zeros(noisy.size)
     _restore_columns(sums, weights, stride, vertical_inverse, _KAISER, numerator, denominator)
     return numerator.reshape(noisy.shape), denominator.reshape(noisy.shape)

@@ -1,5 +1,6 @@
 """BM3D on a whole image: scaling, padding, tiles and the two stages."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,15 +32,26 @@ def bm3d(image: Array, sigma: float, profile: Profile = FULL) -> Array:
     if sigma <= 1e-7 * float(np.abs(centred).max()):  # the noise is below what float32 resolves
         return image.copy()
     extra = [(0, _fitted(length, profile.step) - length) for length in image.shape]
-    noisy = np.pad((centred / sigma).astype(np.float32), extra, mode="symmetric")
-    tiles = _tiles(noisy.shape, profile.step)
+    noisy = np.pad((centred / sigma).astype(np.float32, copy=False), extra, mode="symmetric")
+    tiles, frame = _tiles(noisy.shape, profile.step), _framed(noisy)
+    matches: dict[int, Array] = {}
 
-    matches = _match_tiles(noisy, tiles, profile.step, profile.hard_group)
-    pilot = _filter_tiles(noisy, None, tiles, matches, profile.threshold**2)
-    if profile.rematch:
-        matches = _match_tiles(pilot, tiles, profile.step, profile.wiener_group)
-    result = _filter_tiles(noisy, pilot, tiles, matches, profile.wiener_noise)
-    return result[: image.shape[0], : image.shape[1]].astype(centred.dtype) * sigma + mean
+    def hard_stage(index: int) -> tuple[Array, Array]:
+        tile = tiles[index]
+        values = np.ascontiguousarray(frame[tile.region])
+        matches[index] = match(values, tile.rows, tile.columns, profile.step, profile.hard_group)
+        return filter_tile(values, None, matches[index], profile.threshold**2)
+
+    def wiener_stage(index: int) -> tuple[Array, Array]:
+        tile, found = tiles[index], matches[index]
+        guide = np.ascontiguousarray(pilot[tile.region])
+        if profile.rematch:
+            found = match(guide, tile.rows, tile.columns, profile.step, profile.wiener_group)
+        return filter_tile(frame[tile.region], guide, found, profile.wiener_noise)
+
+    pilot = _framed(_aggregated(hard_stage, tiles, noisy.shape))
+    result = _aggregated(wiener_stage, tiles, noisy.shape)
+    return result[: image.shape[0], : image.shape[1]].astype(centred.dtype, copy=False) * sigma + mean
 
 
 def _fitted(length: int, step: int) -> int:
@@ -65,27 +77,25 @@ def _tiles(shape: tuple[int, ...], step: int) -> list[_Tile]:
     ]
 
 
-def _framed(image: Array, fill: float) -> Array:
-    frame = np.full((image.shape[0] + WINDOW, image.shape[1] + WINDOW + WIDTH), fill, np.float32)
-    frame[REACH : REACH + image.shape[0], REACH : REACH + image.shape[1]] = image
+def _frame_for(shape: tuple[int, ...], fill: float) -> Array:
+    return np.full((shape[0] + WINDOW, shape[1] + WINDOW + WIDTH), fill, np.float32)
+
+
+def _inside(shape: tuple[int, ...]) -> tuple[slice, slice]:
+    return np.s_[REACH : REACH + shape[0], REACH : REACH + shape[1]]
+
+
+def _framed(image: Array) -> Array:
+    frame = _frame_for(image.shape, OUTSIDE)
+    frame[_inside(image.shape)] = image
     return frame
 
 
-def _match_tiles(image: Array, tiles: list[_Tile], step: int, group: int) -> list[Array]:
-    frame = _framed(image, OUTSIDE)
-    return list(threads.in_order(lambda tile: match(frame[tile.region], tile.rows, tile.columns, step, group), tiles))
-
-
-def _filter_tiles(noisy: Array, pilot: Array | None, tiles: list[_Tile], matches: list[Array], level: float) -> Array:
-    frame, guide = _framed(noisy, 0), None if pilot is None else _framed(pilot, 0)
-
-    def work(index: int) -> tuple[Array, Array]:
-        region = tiles[index].region
-        return filter_tile(frame[region], None if guide is None else guide[region], matches[index], level)
-
-    numerator, denominator = np.zeros_like(frame), np.zeros_like(frame)
-    for tile, (sums, weights) in zip(tiles, threads.in_order(work, range(len(tiles))), strict=True):
+def _aggregated(stage: Callable[[int], tuple[Array, Array]], tiles: list[_Tile], shape: tuple[int, ...]) -> Array:
+    """The weighted mean of the blocks that `stage` filters in each tile."""
+    outcomes = threads.in_order(stage, range(len(tiles)))
+    numerator, denominator = _frame_for(shape, 0), _frame_for(shape, 0)
+    for tile, (sums, weights) in zip(tiles, outcomes, strict=True):
         numerator[tile.region] += sums
         denominator[tile.region] += weights
-    inside = np.s_[REACH : REACH + noisy.shape[0], REACH : REACH + noisy.shape[1]]
-    return numerator[inside] / denominator[inside]
+    return numerator[_inside(shape)] / denominator[_inside(shape)]
