@@ -56,6 +56,13 @@ def test_units_and_threads_change_nothing(rng, name):
     assert nmse_db(vr.reconstruct(replace(problem, y=problem.y * 1e-9)).x * 1e9, x) < -40
 
 
+def test_a_swaying_image_stops_soon_and_where_a_long_run_ends(rng):
+    problem = problem_of(rng, "radon", 40)
+    result, long = (vr.reconstruct(problem, each) for each in (vr.Settings(), vr.Settings(tol=0, max_iter=50)))
+    assert np.sum(result.log["denoiser"] == "bm3d") <= 7
+    assert nmse_db(result.x, X) < nmse_db(long.x, X) + 0.2
+
+
 def test_single_precision_stays_single(rng):
     problem = problem_of(rng, "four coils", 30)
     assert vr.reconstruct(replace(problem, y=problem.y.astype("c8"))).x.dtype == "c8"

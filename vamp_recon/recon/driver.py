@@ -22,6 +22,7 @@ _RUNAWAY = 1e4  # a residual this many times the constant signal's will not come
 _LEAST_IMAGE_ERROR = 3e-5  # of the power; on noiseless data the solver's own measure is far below the truth
 _RUNG_TOLERANCE = 2  # an earlier rung need only come this close to the tolerance
 _AVERAGE_FROM, _AVERAGE_UNTIL, _NEWEST_WEIGHT = 0.02, 0.2, 0.25  # the first two are steps, as shares of the error
+_MEAN_LAG = 5  # iterations until a steady drift moves the running mean by over half as much, in power
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Progress:
     calls: int
     seconds: float
     averaging: bool = False
+    averaged: int = 0  # the iterations in a row that have gone into the mean
     provisional: bool = False  # the noise level is still being searched for
     rung: int = 0
     stretch: ladder.Stretch = field(default_factory=ladder.Stretch)
@@ -111,9 +113,9 @@ class Run:
         error_var = max(report.error_var, _LEAST_IMAGE_ERROR * power(report.estimate) * model.is_image)
         averaging = model.is_image and report.step == "symmetric" and not report.provisional
         averaging = averaging and change <= (_AVERAGE_UNTIL if last.averaging else _AVERAGE_FROM) * error_var
-        estimate = report.estimate
+        estimate, averaged = report.estimate, 0
         if averaging and last.averaging and rung == len(self._ladder) - 1:
-            estimate = last.estimate + _NEWEST_WEIGHT * (estimate - last.estimate)
+            estimate, averaged = last.estimate + _NEWEST_WEIGHT * (estimate - last.estimate), last.averaged + 1
 
         residual = energy(model.y - model.system.forward(estimate)) if report.residual is None else report.residual
         if not residual <= _RUNAWAY * self._unexplained:
@@ -123,6 +125,8 @@ class Run:
             stretch = ladder.Stretch()
         misfit = residual + 0.01 * model.system.measurements * report.noise_var
         stretch = stretch.extended(report.var_to_denoiser, change, misfit, error_var)
+        if averaged >= _MEAN_LAG:
+            stretch = replace(stretch, drift=2 * power(estimate - last.estimate))
         holdout_error = None if model.holdout is None else model.holdout.error(estimate)
         progress = Progress(
             state=state,
@@ -134,6 +138,7 @@ class Run:
             calls=last.calls + self._calls() - calls + (holdout_error is not None),
             seconds=last.seconds + time.perf_counter() - clock,
             averaging=averaging,
+            averaged=averaged,
             provisional=report.provisional,
             rung=rung,
             stretch=stretch,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 _STALLED = 0.97  # of the least so far: anything above is no progress
 _FINAL_TURNS = 3  # that each later rung is left before --max-iter
@@ -15,6 +16,7 @@ class Stretch:
     changes: tuple[float, ...] = ()  # ‖x̂ − the x̂ before‖²/N
     residuals: tuple[float, ...] = ()  # ‖y − A x̂‖², kept away from 0
     error_var: float = 0.0  # the solver's own measure of the last estimate's error
+    drift: float = inf  # the last change without its sway, where a running mean tells the two apart
 
     def extended(self, variance: float, change: float, residual: float, error_var: float) -> "Stretch":
         return Stretch((*self.variances, variance), (*self.changes, change), (*self.residuals, residual), error_var)
@@ -46,7 +48,7 @@ def has_settled(stretch: Stretch, tolerance: float, wobbles: bool, is_image: boo
     if not is_image and stretch.variances[-1] < _STALLED * stretch.variances[-2]:
         return False  # it is still cooling, and weak spikes have yet to appear
     fit_is_steady = abs(stretch.residuals[-1] / stretch.residuals[-2] - 1) <= 2 * tolerance**0.5
-    if fit_is_steady and stretch.changes[-1] <= tolerance * stretch.error_var:
+    if fit_is_steady and min(stretch.changes[-1], stretch.drift) <= tolerance * stretch.error_var:
         return True
     window = 4 if is_image else 12
     if not _no_recent_low(stretch.variances, window):
