@@ -46,6 +46,23 @@ def test_warm_cg_reaches_the_exact_linear_step_and_counts_its_calls(rng):
     assert result.log["var_to_denoiser"][-1] == pytest.approx(result.log["var_true"][-1], rel=0.15)
 
 
+@pytest.mark.parametrize(("size", "condition", "seed"), [(1024, 1e4, 1), (2**14, 1e5, 1), (2**14, 1e5, 2)])
+def test_near_the_threshold_neither_linear_step_gives_up(size, condition, seed):
+    rng = np.random.default_rng(seed)
+    exact, x = instrument(rng, "transform", (size,), 0.5, condition=condition), spikes(rng, size)
+    problem = measured(rng, exact, x, 40)
+    hidden = vr.UserOperator(LinearOperator((size // 2, size), exact.forward, exact.adjoint, dtype=float))
+    for operator in exact, hidden:
+        assert nmse_db(vr.reconstruct(replace(problem, operator=operator)).x, x) < -22
+
+
+def test_a_run_that_is_kept_going_stays_at_its_fixed_point(rng):
+    x = spikes(rng, 2048)
+    problem = measured(rng, instrument(rng, "transform", x.shape, 0.5, condition=1e3), x, 40)
+    errors = vr.reconstruct(problem, vr.Settings(tol=0, max_iter=120), truth=x).log["nmse_db"]
+    assert errors[40:].max() < errors.min() + 0.5 < -30
+
+
 def test_cg_drop_lowers_the_variance_as_asked(rng):
     x = spikes(rng, 2**13)
     problem = measured(rng, instrument(rng, "transform", x.shape, 0.5, condition=1e4), x, 40)

@@ -3,17 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.fft
 
-from vamp_recon.arrays import Array, energy, inner
 from vamp_recon.errors import InputError
 from vamp_recon.recon.columns import with_even_columns
+from vamp_recon.recon.mixing import mixes
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.spectrum import Quadrature, Spectrum
-from vamp_recon.recon.system import System
 
 NOT_APPLICABLE = "the prediction does not apply to this operator"
-_MOST_KURTOSIS = 6  # a Gaussian's is 3
 
 
 @dataclass(frozen=True)
@@ -65,34 +62,11 @@ def _spread(spectrum: Spectrum) -> float:
     return float(second * total / first**2 - 1)
 
 
-def _mixes(system: System) -> bool:
-    """Whether AᴴA turns an impulse and a ramp into themselves plus what looks like white Gaussian noise."""
-    impulse = np.zeros(system.shape, system.dtype)
-    impulse[tuple(length // 2 for length in system.shape)] = 1
-    ramp = np.linspace(-1, 1, impulse.size).reshape(system.shape).astype(system.dtype)
-
-    def kurtosis(values: Array) -> float:
-        return float(np.mean(abs(values) ** 4) / np.mean(abs(values) ** 2) ** 2)
-
-    for probe in (impulse, ramp):
-        image = system.normal(probe)
-        gain = inner(probe, image) / energy(probe)
-        rest = (image - gain * probe).astype(np.result_type(image, float))
-        if not 1 / 3 < gain * system.unknowns / system.trace < 3:
-            return False
-        if (
-            energy(rest) > 1e-6 * energy(image)
-            and max(kurtosis(rest), kurtosis(scipy.fft.dctn(rest, norm="ortho"))) > _MOST_KURTOSIS
-        ):
-            return False
-    return True
-
-
 def channel_of(model: Model, algorithm: str) -> Channel:
     """Refuses an operator outside the theory."""
     system = model.system
     is_even = with_even_columns(system.operator, 0)[0] is system.operator
-    if not (system.operator.looks_random and system.unseen is None and is_even and _mixes(system)):
+    if not (is_even and mixes(system)):
         raise InputError(
             f"{NOT_APPLICABLE}: state evolution needs one that mixes the signal as a random matrix does. "
             "`run --holdout 0.1` scores a real run without the truth"

@@ -6,14 +6,17 @@ from math import inf
 from vamp_recon.arrays import Array, energy
 from vamp_recon.recon import linear, symmetric
 from vamp_recon.recon.auto_cg import tuned_step
+from vamp_recon.recon.mixing import mixes
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.noise import first_noise_var, next_noise_var
 from vamp_recon.recon.solver import Report, Turn, best_constant, denoise, error_in
 from vamp_recon.recon.symmetric import SymmetricState
 from vamp_recon.settings import Settings
 
-_WARM_CG_STEPS, _TUNED_CG_STEPS = 20, 500
+_WARM_CG_STEPS, _HARD_CG_STEPS, _TUNED_CG_STEPS = 20, 80, 500
+_HARD_CONDITION = 15_000  # past this the usual steps fall ever further behind, and VAMP stalls
 _PATIENCE = 20
+_AT_REST = 0.3  # the most that a step may be, as a share of the estimate's own error
 _SURPRISE = 3  # healthy runs reach 2.9 times the expected residual, and failing ones pass 4
 
 
@@ -27,6 +30,7 @@ class VampState:
     estimate: Array | None = None
     warm: linear.Warm | None = None
     least_shift: float = inf
+    works_harder: bool = False  # CG has met a hard system, and keeps its longer allowance
     expected_residual: float = inf  # what the last linear block took ‖y − A x(B→A)‖² to be
     least_residual: float = inf
     strikes: int = 0  # iterations in a row whose residual was far above the least
@@ -49,7 +53,7 @@ class CgVamp:
     def step(self, state: VampState | SymmetricState, turn: Turn) -> tuple[VampState | SymmetricState, Report]:
         if isinstance(state, VampState):
             residual = self._model.y - self._system.forward(state.message)
-            if self._has_failed(state, energy(residual)):
+            if self._has_failed(state, energy(residual)) or self._is_stuck(state, turn.changes):
                 state = symmetric.start(self._model, self._cg_steps)
             elif self._is_circling(state, turn.changes):
                 state = self._handed_over(state)
@@ -87,18 +91,19 @@ class CgVamp:
 
     def _warm_block(self, state: VampState, residual: Array, _: Turn) -> tuple[VampState, Array, int]:
         """Block A by warm-started CG, or exactly, with γ from the spectrum."""
-        system, noise_var, variance = self._system, state.noise_var, state.var_to_linear
-        if not self._model.is_image:
-            # A learned prior overreacts to a variance that is off, so meet what the residual says half way.
-            share = 1 / (1 + system.measurements * noise_var / (variance * system.trace))
-            variance *= max(error_in(self._model, energy(residual), noise_var) / variance, 0.25) ** (share / 2)
+        system, noise_var, is_image = self._system, state.noise_var, self._model.is_image
+        variance = state.var_to_linear if is_image else self._steadied_variance(state, energy(residual))
 
         # A CG that cannot converge makes γ wrong. So assume as much noise as lets it, and less as it catches up.
-        limits = linear.Limits(self._cg_steps or _WARM_CG_STEPS, 0.03 if self._model.is_image else 0.003)
+        limits = linear.Limits(self._cg_steps or _WARM_CG_STEPS, 0.03 if is_image else 0.003)
         solvable = 0.0 if system.is_exact else system.spectrum.shift_for(limits.steps**2 / 2)
         least_shift = min(state.least_shift, solvable)
         shift = max(noise_var / variance, least_shift)
         ill_conditioned = solvable > 0 and system.measurements < system.unknowns
+        may_work_harder = ill_conditioned and self._cg_steps is None and not is_image
+        works_harder = state.works_harder or (may_work_harder and system.spectrum.condition(shift) > _HARD_CONDITION)
+        if works_harder:
+            limits = replace(limits, steps=_HARD_CG_STEPS)
         correction, warm, steps = linear.solve(system, residual, shift, state.warm, limits, ill_conditioned)
 
         ratio = system.spectrum.variance_ratio(shift)  # γ/v(B→A) − 1
@@ -108,6 +113,7 @@ class CgVamp:
             var_to_linear=variance,
             var_to_denoiser=max(ratio * variance - pretended, 0.01 * ratio * variance),
             warm=warm,
+            works_harder=works_harder,
             least_shift=least_shift * (0.85 if steps == limits.steps else 0.3),
         )
         if shift > least_shift:
@@ -115,6 +121,16 @@ class CgVamp:
                 after, noise_var=next_noise_var(self._model, noise_var, state.message + correction, variance)
             )
         return after, state.message + (1 + ratio) * correction, steps
+
+    def _steadied_variance(self, state: VampState, residual: float) -> float:
+        """A learned prior overreacts to a v(B→A) that is off, so meet what the residual says half way."""
+        system, noise_var, variance = self._system, state.noise_var, state.var_to_linear
+        share = 1 / (1 + system.measurements * noise_var / (variance * system.trace))
+        variance *= max(error_in(self._model, residual, noise_var) / variance, 0.25) ** (share / 2)
+        if state.warm is None or state.least_shift <= noise_var / variance:
+            return variance
+        # While CG is held back progress is slow, and the overreaction can grow into a cycle of two.
+        return (variance * error_in(self._model, state.expected_residual, noise_var)) ** 0.5
 
     def _tuned_block(self, state: VampState, residual: Array, turn: Turn) -> tuple[VampState, Array, int]:
         """Block A by the paper's auto-tuned CG."""
@@ -132,9 +148,15 @@ class CgVamp:
     def _has_failed(self, state: VampState, residual: float) -> bool:
         if self._model.is_image:
             return not (residual <= _SURPRISE * state.expected_residual and state.strikes < 2)
-        # A healthy run on a 1-D signal takes larger steps early on, so only repeated growth or a stall counts.
-        stalled = self._drop is None and state.stale > _PATIENCE
-        return stalled or state.strikes >= 3 or not residual <= 1e3 * state.least_residual
+        # A healthy run on a 1-D signal takes larger steps early on, so only repeated growth counts.
+        return state.strikes >= 3 or not residual <= 1e3 * state.least_residual
+
+    def _is_stuck(self, state: VampState, changes: tuple[float, ...]) -> bool:
+        """Whether a 1-D run has stalled anywhere but at a fixed point that VAMP's theory vouches for."""
+        if self._model.is_image or self._drop is not None or state.stale % (_PATIENCE + 1) < _PATIENCE:
+            return False
+        at_rest = min(changes[-_PATIENCE:], default=inf) < _AT_REST * state.alpha * state.var_to_denoiser
+        return not (at_rest and mixes(self._system))
 
     def _is_circling(self, state: VampState, changes: tuple[float, ...]) -> bool:
         """With BM3D, plain VAMP can circle short of its fixed point without ever failing."""

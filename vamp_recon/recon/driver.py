@@ -125,7 +125,8 @@ class Run:
             stretch = ladder.Stretch()
         misfit = residual + 0.01 * model.system.measurements * report.noise_var
         stretch = stretch.extended(report.var_to_denoiser, change, misfit, error_var)
-        if averaged >= _MEAN_LAG:
+        # An instrument's gaps fill slowly, so there even a small drift of the mean adds up.
+        if averaged >= _MEAN_LAG and model.system.operator.looks_random:
             stretch = replace(stretch, drift=2 * power(estimate - last.estimate))
         holdout_error = None if model.holdout is None else model.holdout.error(estimate)
         progress = Progress(
@@ -184,8 +185,8 @@ class Run:
             return ()
         if self._model.system.measurements * progress.noise_var > 0.7 * self._unexplained:
             return ("most of y is taken to be noise, so the estimate shows little of the signal",)
-        if progress.log[-1]["step"] != "symmetric" and progress.stretch.error_var > 0.1 * power(progress.estimate):
-            return ("the estimate's own error is over a tenth of its power: too few measurements for this denoiser",)
+        if progress.log[-1]["step"] != "symmetric" and progress.stretch.error_var > 0.03 * power(progress.estimate):
+            return ("the estimate's own error is over 3% of its power: too few measurements, or too much noise",)
         return ()
 
     def _calls(self) -> int:

@@ -46,6 +46,11 @@ class Spectrum:
             / sum(one.counts @ one.nodes for one in self.estimates)
         )
 
+    def condition(self, shift: float) -> float:
+        """Of the Gram matrix plus this shift."""
+        nodes = self.estimates[0].nodes
+        return float((nodes.max() + shift) / (nodes.min() + shift))
+
     def shift_for(self, condition: float) -> float:
         """The least shift that brings the Gram matrix's condition number down to about this."""
         nodes = self.estimates[0].nodes
