@@ -109,8 +109,8 @@ def mri(bench: Bench) -> None:
     )
     contest.ours(problem)
     contest.enter("zero filling", one.adjoint(samples), None)
-    contest.peer("BART", bart, (0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032))
-    contest.peer("SigPy", sigpy, (3e-5, 6e-5, 1e-4, 2e-4, 3e-4, 6e-4))
+    contest.peer("BART", bart, (0.00032, 0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01))
+    contest.peer("SigPy", sigpy, (3e-4, 4.5e-4, 6e-4, 8e-4, 1e-3))
 
 
 def ct(bench: Bench) -> None:

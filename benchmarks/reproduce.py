@@ -102,6 +102,18 @@ def _images(work: Path, quick: bool) -> tuple[list[Path], Path]:
     return [work / "train.npy"], work / "test.npy"
 
 
+def _time_to(goal: float, errors: Array, seconds: Array) -> float | None:
+    """Read between iterations."""
+    return float(np.interp(-goal, -np.minimum.accumulate(errors), seconds)) if errors.min() <= goal else None
+
+
+def _iteration_costs(logs: list[Log]) -> dict[str, float]:
+    """Each denoiser's median over all the runs, so that neither set-up nor a busy machine favours one of them."""
+    seconds = np.concatenate([np.diff(log["seconds"]) for log in logs])
+    denoisers = np.concatenate([log["denoiser"][1:] for log in logs])
+    return {str(name): float(np.median(seconds[denoisers == name])) for name in np.unique(denoisers)}
+
+
 def multid_amp(work: Path, output: Path, quick: bool) -> dict[str, Any]:
     (training, test), problem, schedule = _images(work, quick), work / "image.h5", work / "schedule.json"
     tool("simulate", "multid-amp", "--image", test, "--shape", "64,64" if quick else "256,256", "-o", problem)
@@ -116,15 +128,14 @@ def multid_amp(work: Path, output: Path, quick: bool) -> dict[str, Any]:
         for rule in ("quarter-slope", "least-time"):
             (start,) = plans[rule]["switch_at"]
             logs[f"MultiD-AMP, {rule}: switch at {start}"] = _run(problem, *ladder, "--switch-at", start)
-        found = figures[name] = {}
+        costs = _iteration_costs(list(logs.values()))
+        found = figures[name] = {"seconds an iteration": costs}
         for label, log in logs.items():
-            # The set-up is the same for all, and the first iteration costs what the second does.
-            seconds = log["seconds"] - log["seconds"][0] + log["seconds"][1] - log["seconds"][0]
+            seconds = np.cumsum([costs[denoiser] for denoiser in log["denoiser"]])
             axes.plot(seconds, log["nmse_db"], marker=".", label=label)
-            close = seconds[log["nmse_db"] <= alone["nmse_db"][-1] + 0.2]
             found[label] = {
                 "final NMSE, dB": log["nmse_db"][-1],
-                "seconds to within 0.2 dB": close[0] if close.size else None,
+                "seconds to within 0.2 dB": _time_to(alone["nmse_db"][-1] + 0.2, log["nmse_db"], seconds),
             }
         predicted = tool("predict", problem, *AMP, "--denoisers", name, "--json")["nmse_db"][-1]
         axes.axhline(predicted, color="grey", linestyle=":", label="BM3D-AMP's predicted end")

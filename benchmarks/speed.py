@@ -54,16 +54,16 @@ def bm3d(bench: Bench) -> None:
 
 
 def ladder(bench: Bench) -> None:
-    """Timed in this process, where nothing is left to import or load."""
+    """Timed in this process, so that after the first run nothing is left to import or load."""
     gains = []
     for name in IMAGES:
         path = bench.simulate("transform", "--image", data_folder() / "images" / f"{name}.png", "--shape", "256,256")
         with vr.ProblemFile(path) as file:
             settings = vr.Settings(denoisers=("bm3d",)), vr.Settings()
-            logs = [vr.reconstruct(file.problem(), each, file.truth(), threads=1).log for each in settings * 2][2:]
+            logs = [vr.reconstruct(file.problem(), each, file.truth(), threads=1).log for each in settings * 4]
         goal = logs[0]["nmse_db"][-1] + 0.2
-        alone, climbing = (np.min(log["seconds"], where=log["nmse_db"] <= goal, initial=np.inf) for log in logs)
-        gains.append(alone / climbing)
+        times = [np.min(log["seconds"], where=log["nmse_db"] <= goal, initial=np.inf) for log in logs]
+        gains.append(min(times[::2]) / min(times[1::2]))
     bench.ratio(
         "time to within 0.2 dB of the end: `bm3d` alone, over the default ladder", float(np.median(gains)), least=2
     )
@@ -82,7 +82,7 @@ def parallel(bench: Bench) -> None:
     if threads.available() < 2:
         raise Missing("a second CPU")
     problem, runs = bench.simulate("transform", "--shape", "512,512"), []
-    for cpus in (1, 2, 1, 2):
+    for cpus in (1, 2) * 6:
         x, cost = bench.run(problem, cpus=cpus)
         seconds = log_of(bench.result)["seconds"]
         runs.append((x, cost.seconds, seconds[-1] - seconds[0]))
