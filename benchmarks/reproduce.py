@@ -108,10 +108,10 @@ def _time_to(goal: float, errors: Array, seconds: Array) -> float | None:
 
 
 def _iteration_costs(logs: list[Log]) -> dict[str, float]:
-    """Each denoiser's median over all the runs, so that neither set-up nor a busy machine favours one of them."""
+    """Each denoiser's quickest in any of the runs, so that neither set-up nor a busy machine favours one of them."""
     seconds = np.concatenate([np.diff(log["seconds"]) for log in logs])
     denoisers = np.concatenate([log["denoiser"][1:] for log in logs])
-    return {str(name): float(np.median(seconds[denoisers == name])) for name in np.unique(denoisers)}
+    return {str(name): float(seconds[denoisers == name].min()) for name in np.unique(denoisers)}
 
 
 def multid_amp(work: Path, output: Path, quick: bool) -> dict[str, Any]:
