@@ -1,7 +1,6 @@
 """Whether an operator is one that VAMP's theory holds for."""
 
 import numpy as np
-import scipy.fft
 
 from vamp_recon.arrays import Array, energy, inner
 from vamp_recon.recon.system import System
@@ -11,6 +10,8 @@ _MOST_KURTOSIS = 6  # a Gaussian's is 3
 
 def mixes(system: System) -> bool:
     """Whether AᴴA turns an impulse and a ramp into themselves plus what looks like white Gaussian noise."""
+    import scipy.fft  # most runs never get here, and some need no FFT otherwise
+
     if not system.operator.looks_random or system.unseen is not None:
         return False
     impulse = np.zeros(system.shape, system.dtype)
