@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from benchmarks.harness import data_folder, log_of, tool
 from vamp_recon import threads
 from vamp_recon.arrays import Array
+from vamp_recon.evolution.calibration import time_to_reach
 from vamp_recon.files.images import read_image
 
 HIDDEN = ["--operator", f"{Path(__file__).with_name('hidden_spectrum.py')}:build"]
@@ -102,11 +103,6 @@ def _images(work: Path, quick: bool) -> tuple[list[Path], Path]:
     return [work / "train.npy"], work / "test.npy"
 
 
-def _time_to(goal: float, errors: Array, seconds: Array) -> float | None:
-    """Read between iterations."""
-    return float(np.interp(-goal, -np.minimum.accumulate(errors), seconds)) if errors.min() <= goal else None
-
-
 def _iteration_costs(logs: list[Log]) -> dict[str, float]:
     """Each denoiser's quickest in any of the runs, so that neither set-up nor a busy machine favours one of them."""
     seconds = np.concatenate([np.diff(log["seconds"]) for log in logs])
@@ -128,14 +124,15 @@ def multid_amp(work: Path, output: Path, quick: bool) -> dict[str, Any]:
         for rule in ("quarter-slope", "least-time"):
             (start,) = plans[rule]["switch_at"]
             logs[f"MultiD-AMP, {rule}: switch at {start}"] = _run(problem, *ladder, "--switch-at", start)
-        costs = _iteration_costs(list(logs.values()))
+        costs, goal = _iteration_costs(list(logs.values())), alone["nmse_db"][-1] + 0.2
         found = figures[name] = {"seconds an iteration": costs}
         for label, log in logs.items():
             seconds = np.cumsum([costs[denoiser] for denoiser in log["denoiser"]])
-            axes.plot(seconds, log["nmse_db"], marker=".", label=label)
+            errors = log["nmse_db"]
+            axes.plot(seconds, errors, marker=".", label=label)
             found[label] = {
-                "final NMSE, dB": log["nmse_db"][-1],
-                "seconds to within 0.2 dB": _time_to(alone["nmse_db"][-1] + 0.2, log["nmse_db"], seconds),
+                "final NMSE, dB": errors[-1],
+                "seconds to within 0.2 dB": time_to_reach(goal, errors, seconds) if errors.min() <= goal else None,
             }
         predicted = tool("predict", problem, *AMP, "--denoisers", name, "--json")["nmse_db"][-1]
         axes.axhline(predicted, color="grey", linestyle=":", label="BM3D-AMP's predicted end")

@@ -23,6 +23,11 @@ _HORIZON = 200
 _CLOSE = 10**0.02  # within 0.2 dB of the final error
 
 
+def time_to_reach(goal: float, log_errors: Array, clock: Array | list[float]) -> float:
+    """When the error first falls to `goal`, read between iterations."""
+    return float(np.interp(-goal, -np.minimum.accumulate(log_errors), clock))
+
+
 @dataclass(frozen=True)
 class RiskTable:
     """One denoiser on one image: logarithms, by rising variance."""
@@ -59,8 +64,7 @@ class Training:
         times = []
         for image in range(len(self.tables)):
             errors, clock = self.evolve(image, switch_at)
-            falling = np.minimum.accumulate(np.log(errors))
-            times.append(np.interp(-np.log(_CLOSE * errors[-1]), -falling, clock))
+            times.append(time_to_reach(np.log(_CLOSE * errors[-1]), np.log(errors), clock))
         return float(np.mean(times))
 
     def quarter_slope_rule(self) -> list[int]:
