@@ -13,7 +13,7 @@ import numpy as np
 import vamp_recon as vr
 from benchmarks.harness import Bench, Cost, Missing, data_folder, measure
 from vamp_recon.arrays import Array, decibels, energy, gaussian, power
-from vamp_recon.files import cfl
+from vamp_recon.containers import cfl
 
 Peer = Callable[[float | None], tuple[Array, Cost]]
 
@@ -85,7 +85,7 @@ def mri(bench: Bench) -> None:
     kspace, maps, problem = scan["kspace"], scan["maps"], bench.folder / "problem.h5"
     whole, support = vr.Mri(np.ones(kspace.shape[1:], bool), maps), maps.any(axis=0)
     reference, bart, sigpy = (
-        whole.adjoint(whole.pack(kspace)),
+        whole.adjoint(whole.layout.pack(kspace)),
         partial(_bart, bench),
         partial(_python_peer, bench, "sigpy"),
     )

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from benchmarks.harness import data_folder, log_of, tool
 from vamp_recon import threads
 from vamp_recon.arrays import Array
+from vamp_recon.containers.images import read_image
 from vamp_recon.evolution.calibration import time_to_reach
-from vamp_recon.files.images import read_image
 
 HIDDEN = ["--operator", f"{Path(__file__).with_name('hidden_spectrum.py')}:build"]
 METHODS: dict[str, Sequence[object]] = {

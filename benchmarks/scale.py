@@ -6,7 +6,7 @@ import numpy as np
 
 import vamp_recon as vr
 from benchmarks.harness import Bench, log_of
-from vamp_recon.files.images import read_image, resized
+from vamp_recon.containers.images import read_image, resized
 
 _GB = 1e9
 

@@ -10,8 +10,8 @@ import vamp_recon as vr
 from benchmarks.harness import TOOL, Bench, Missing, data_folder, log_of, measure
 from vamp_recon import threads
 from vamp_recon.arrays import decibels, energy
+from vamp_recon.containers.images import read_image, resized
 from vamp_recon.denoisers.bm3d_package import package_bm3d
-from vamp_recon.files.images import read_image, resized
 from vamp_recon.files.result_file import ResultFile
 
 IMAGES = ("boat", "barbara", "house", "peppers", "cameraman")

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.fft
 
 from vamp_recon import Problem
-from vamp_recon.files.images import read_image, resized
-from vamp_recon.simulation import INSTRUMENTS, Design
+from vamp_recon.containers.images import read_image, resized
+from vamp_recon.instruments.simulation import Design, simulation_of
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "vamp_recon"]
@@ -56,7 +56,7 @@ def centred(transform, x):
 
 
 def instrument(rng, kind, shape, sampling, **design):
-    return INSTRUMENTS[kind](Design(shape, sampling, **design), rng)[1]
+    return simulation_of(kind)[1].build(Design(shape, sampling, **design), rng)[1]
 
 
 def measured(rng, operator, x, snr, **flags):

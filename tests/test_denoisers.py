@@ -22,7 +22,7 @@ OURS = ["bg", "gm", "l1wav", "bm3d-fast", "bm3d"]
 
 
 def denoised(name, noisy, sigma):
-    return make_denoiser(name, noisy.shape).tune(noisy, Level(sigma**2))(noisy)
+    return make_denoiser(name, vr.Space.of(noisy.shape)).tune(noisy, Level(sigma**2))(noisy)
 
 
 @pytest.mark.parametrize("profile", [FULL, FAST])
@@ -104,7 +104,7 @@ def test_the_package_is_shielded_from_one_block(rng):
 def test_divergence_agrees_with_steins_identity(rng, name, is_complex):
     x = spikes(rng, (160, 160)) if name in ("bg", "gm") else picture(160, 160)
     error = 0.05 * noise(rng, x.shape, is_complex)
-    estimator = make_denoiser(name, x.shape).tune(x + error, Level(0.05**2))
+    estimator = make_denoiser(name, vr.Space.of(x.shape)).tune(x + error, Level(0.05**2))
     estimate = estimator(x + error)
     stein = np.vdot(error, estimate - x).real / np.vdot(error, error).real
     assert divergence(estimator, x + error, estimate, 0.05**2, rng) == pytest.approx(stein, abs=0.012)

@@ -14,7 +14,7 @@ from support import ROOT, cli, picture, read, save
 
 from vamp_recon.evolution.calibration import RiskTable, Training
 from vamp_recon.evolution.channel import Channel
-from vamp_recon.recon.spectrum import Quadrature, Spectrum
+from vamp_recon.recon.linalg.spectrum import Quadrature, Spectrum
 
 pytestmark = pytest.mark.usefixtures("folder")
 AMP = ["--algorithm", "multid-amp"]

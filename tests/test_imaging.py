@@ -12,6 +12,7 @@ from support import centred, instrument, measured, nmse_db, noise, picture
 
 import vamp_recon as vr
 from vamp_recon.api import linear_reconstruction
+from vamp_recon.instruments.prepare import Preparer
 
 KINDS = {
     "transform": ("transform", 0.25, {}),
@@ -121,7 +122,7 @@ def test_correlated_coils_are_whitened(rng):
 def test_held_out_measurements_are_scored_and_never_fitted(rng, name):
     problem, settings = problem_of(rng, name, 40), vr.Settings(holdout=0.2, max_iter=12, tol=0)
     result = vr.reconstruct(problem, settings)
-    held = vr.recon.model.ModelMaker(settings)(problem).holdout.held
+    held = vr.recon.model.ModelMaker(settings)(Preparer(settings)(problem)).holdout.held
     error = np.linalg.norm((problem.operator.forward(result.x) - problem.y)[held]) / np.linalg.norm(problem.y[held])
     assert held.mean() == pytest.approx(0.2, abs=0.02) and result.log["holdout_error"][-1] == pytest.approx(error, 1e-3)
     assert name != "radon" or (held == held[:, :1]).all()

@@ -12,8 +12,8 @@ from PIL import Image
 from support import centred, cli, instrument, nmse_db, noise, picture, read, save, spikes
 
 import vamp_recon as vr
-from vamp_recon.files.importers.centre import find_centre
-from vamp_recon.files.importers.tomography import line_integrals
+from vamp_recon.instruments.ct.centre import find_centre
+from vamp_recon.instruments.ct.tomography import line_integrals
 
 pytestmark = pytest.mark.usefixtures("folder")
 OBJECT = picture(64, 64) * (np.hypot(*(np.indices((64, 64)) - 34)) < 22) / 30

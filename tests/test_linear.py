@@ -5,13 +5,16 @@ import pytest
 from support import noise
 
 import vamp_recon as vr
-from vamp_recon.recon import ladder, linear
-from vamp_recon.recon.auto_cg import tuned_step
+from vamp_recon.recon import ladder
+from vamp_recon.recon.linalg.cg import Limits
+from vamp_recon.recon.scan import Traits
+from vamp_recon.recon.solvers import linear_block
+from vamp_recon.recon.solvers.auto_cg import tuned_step
 from vamp_recon.recon.system import System
 
 
 def system_of(matrix):
-    return System(vr.DenseMatrix(matrix), np.ones(len(matrix), bool), matrix.dtype, 0)
+    return System(vr.DenseMatrix(matrix), Traits(), np.ones(len(matrix), bool), matrix.dtype, 0)
 
 
 def graded(rng, rows, columns, is_complex=False):
@@ -24,8 +27,8 @@ def test_cg_solves_the_system_cold_and_warm(rng, among_measurements, is_complex)
     matrix, z = graded(rng, 40, 70, is_complex), noise(rng, 40, is_complex)
     exact = matrix.conj().T @ np.linalg.solve(matrix @ matrix.conj().T + 0.01 * np.eye(40), z)
     system = system_of(matrix)
-    cold, warm, _ = linear.solve(system, z, 0.01, None, linear.Limits(200, 1e-10), among_measurements)
-    again, _, steps = linear.solve(system, 2 * z, 0.01, warm, linear.Limits(1, 0.1), among_measurements)
+    cold, warm, _ = linear_block.solve(system, z, 0.01, None, Limits(200, 1e-10), among_measurements)
+    again, _, steps = linear_block.solve(system, 2 * z, 0.01, warm, Limits(1, 0.1), among_measurements)
     assert np.allclose(cold, exact) and np.allclose(again, 2 * exact) and steps <= 1
 
 

@@ -14,9 +14,9 @@ from support import centred, instrument, noise, picture
 
 import vamp_recon as vr
 from vamp_recon import threads
+from vamp_recon.instruments.ct.sinogram import StripeFilter
+from vamp_recon.instruments.mri.espirit import calibration_region, espirit
 from vamp_recon.operators import matrix as matrix_module
-from vamp_recon.operators.espirit import calibration_region, espirit
-from vamp_recon.operators.sinogram import StripeFilter
 from vamp_recon.operators.wrappers import Filtered, OnComplexSignals, OnRealSignals, Scaled, Weighted
 
 sides, seeds = st.integers(1, 23), st.integers(0, 2**32)

@@ -12,8 +12,7 @@ import scipy.sparse
 from support import ROOT, cli, gaussian_fields, nmse_db, noise, read, save, with_operator
 
 import vamp_recon as vr
-from vamp_recon import memory
-from vamp_recon.files.source import open_source
+from vamp_recon.containers.source import open_source
 from vamp_recon.operators import matrix as matrix_module
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -24,7 +23,7 @@ def meaning(path, **options):
     with vr.ProblemFile(path, vr.ReadOptions(**options)) as file:
         problem = file.problem()
         x = noise(np.random.default_rng(1), file.signal_shape, problem.operator.is_complex)
-        measurements = problem.operator.pack(problem.y), problem.operator.forward(x)
+        measurements = problem.operator.layout.pack(problem.y), problem.operator.forward(x)
         return (
             file.is_batch,
             file.signal_shape,
@@ -185,7 +184,7 @@ def test_links_stay_in_the_folder_and_must_lead_somewhere(clean, how):
 @pytest.mark.parametrize("chunks", [None, (7, 500)])
 def test_a_matrix_is_held_once_or_streamed_with_the_same_bits(rng, monkeypatch, chunks):
     monkeypatch.setattr(matrix_module, "_BLOCK_BYTES", 2**17)
-    monkeypatch.setattr("vamp_recon.files.stored_matrix._SLAB_BYTES", 2**17)
+    monkeypatch.setattr("vamp_recon.instruments.generic.stored_matrix._SLAB_BYTES", 2**17)
     fields, _ = gaussian_fields(rng, 800, 2000)
     matrix = fields["operator"]["matrix"].astype("f4")
     with h5py.File(save("a.h5", with_operator(fields, matrix=None)), "a") as file:
@@ -202,14 +201,6 @@ def test_a_matrix_is_held_once_or_streamed_with_the_same_bits(rng, monkeypatch, 
     estimate_and_peak(None)  # so that imports are not counted
     (held, held_peak), (streamed, streamed_peak) = estimate_and_peak(None), estimate_and_peak(2**20)
     assert np.array_equal(held, streamed) and 1 < held_peak < 1.2 and streamed_peak < 0.2
-
-
-def test_cgroup_limits_of_both_versions(folder):
-    for name, text in {"a/memory.max": "700", "a/b/memory.max": "max", "memory/c/memory.limit_in_bytes": "900"}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"{text}\n")
-    (folder / "cgroup").write_text("0::/a/b\n5:memory:/c\n3:cpu:/a\n")
-    assert memory.cgroup_limits(folder / "cgroup", folder) == [700, 900]
 
 
 def test_version_1_files_open_whole():

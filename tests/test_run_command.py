@@ -42,7 +42,7 @@ def truth(rng, folder):
 
 def test_the_result_holds_what_the_docs_say(truth, folder):
     summary = json.loads(cli("run", "a.h5", "-o", "out.h5", "--json", "--log-jsonl", "log.jsonl").stdout)
-    assert summary["status"] == read("out.h5", "status") == "converged" and read("out.h5", "format_version") == 1
+    assert summary["status"] == read("out.h5", "status") == "converged" and read("out.h5", "format_version") == 2
     assert summary["nmse_db"] == pytest.approx(nmse_db(read("out.h5"), truth)) and summary["nmse_db"] < -40
     settings = json.loads(read("out.h5", "settings"))
     assert (
@@ -66,7 +66,8 @@ def test_a_failing_run_exits_3_with_a_finite_estimate(truth):
 
 
 @pytest.mark.parametrize(
-    ("denoiser", "word"), [("bm3", "bm3d"), ("bm3d", "1-D"), ("mine.py:truncate", "shape"), ("no:f", "no")]
+    ("denoiser", "word"),
+    [("bm3", "bm3d"), ("bm3d", "1-D"), ("mine.py:truncate", "shape"), ("absent:f", "No module named 'absent'")],
 )
 def test_a_denoiser_that_cannot_serve(truth, folder, denoiser, word):
     assert word in cli("run", "a.h5", "-o", "out.h5", "--denoisers", denoiser, status=2).stderr

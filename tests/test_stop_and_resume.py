@@ -10,10 +10,10 @@ import pytest
 from support import cli, gaussian_fields, instrument, measured, picture, read, save, spikes, start, wait_for
 
 import vamp_recon as vr
-from vamp_recon.files.checkpoint import Checkpoint
+from vamp_recon.jobs.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.usefixtures("folder")
-# Blocks for as long as the file "hold" exists, from its 9th call on.
+# Blocks for as long as the file "hold" exists, from its 10th call on. The first is the job's own probe.
 HOLDING = """
 import os, time
 import numpy as np
@@ -22,7 +22,7 @@ calls = 0
 def shrink(noisy, sigma):
     global calls
     calls += 1
-    while calls > 8 and os.path.exists("hold"):
+    while calls > 9 and os.path.exists("hold"):
         open(f"held-{os.getpid()}", "w").close()
         time.sleep(0.02)
     return np.sign(noisy) * np.maximum(abs(noisy) - 1.3 * sigma, 0)

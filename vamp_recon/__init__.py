@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that the command line starts at once.
 _HOMES = {
@@ -11,6 +11,7 @@ _HOMES = {
     "Reconstructor": "api",
     "Problem": "recon.problem",
     "Result": "recon.result",
+    "Space": "space",
     "Settings": "settings",
     "InputError": "errors",
     "OutputError": "errors",

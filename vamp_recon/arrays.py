@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from vamp_recon.errors import InputError
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
@@ -44,16 +46,15 @@ def random_signs(rng: np.random.Generator, shape: Shape, dtype: DTypeLike) -> Ar
     return values[rng.integers(len(values), size=shape, dtype=np.uint8)]
 
 
-def is_image(shape: Shape) -> bool:
-    return sum(length > 1 for length in shape) > 1
-
-
-def channel_axis(shape: Shape) -> int | None:
-    """The axis of a 3-D signal that holds colours: the last or the first, if at most 4 long."""
-    if len(shape) != 3:
-        return None
-    return next((axis for axis in (2, 0) if shape[axis] <= 4), None)
-
-
 def decibels(ratio: float) -> float:
     return float(10 * np.log10(max(ratio, 1e-300)))
+
+
+def require_finite(name: str, values: Array, used: Array | None = None) -> None:
+    """Refuse NaN or infinity, wherever `used` is set."""
+    bad = ~np.isfinite(values)
+    if used is not None:
+        bad &= used
+    if bad.any():
+        first = ", ".join(map(str, np.unravel_index(bad.argmax(), bad.shape)))
+        raise InputError(f"{name} holds {bad.sum()} NaN or infinite value(s), the first at [{first}]; fix or drop them")

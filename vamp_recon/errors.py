@@ -2,8 +2,12 @@
 
 
 class InputError(ValueError):
-    """Bad usage or input. The message names the field and the mend."""
+    """Bad usage or input. The message names the field and the fix."""
 
 
 class OutputError(OSError):
     """A file could not be written. Whatever stood at its name is untouched."""
+
+
+class Interrupted(RuntimeError):
+    """Something outside the job stopped it. Its work is saved for --resume."""

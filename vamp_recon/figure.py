@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from vamp_recon.arrays import Array, channel_axis, decibels, energy, is_image
+from vamp_recon.arrays import Array, decibels, energy
+from vamp_recon.space import Space
 
 _MOST_SAMPLES = 400  # of a 1-D signal; more would only blacken the panel
 
@@ -24,20 +25,20 @@ class Curve:
     style: str = "-"
 
 
-def _plane(x: Array) -> Array:
+def _plane(x: Array, space: Space) -> Array:
     """What can be shown: a magnitude, with three colours last, or the middle plane of a volume."""
-    x = np.squeeze(abs(x) if np.iscomplexobj(x) else x)
-    if x.ndim < 3:
-        return x
-    axis = channel_axis(x.shape)
+    x = abs(x) if np.iscomplexobj(x) else x
+    if np.squeeze(x).ndim < 3:
+        return np.squeeze(x)
+    axis = space.colour_axis
     if axis is not None and x.shape[axis] == 3:
         return np.moveaxis(x, axis, -1)
-    return x.take(min(x.shape) // 2, int(np.argmin(x.shape)))
+    return x.take(x.shape[space.stack_axis] // 2, space.stack_axis)
 
 
-def _draw_signal(axes: Any, title: str, x: Array, like: Array, colours: str = "gray") -> None:
-    shown, (low, high) = _plane(x), np.quantile(np.nan_to_num(_plane(like)), [0.001, 0.999])
-    if not is_image(x.shape):
+def _draw_signal(axes: Any, space: Space, title: str, x: Array, like: Array, colours: str = "gray") -> None:
+    shown, (low, high) = _plane(x, space), np.quantile(np.nan_to_num(_plane(like, space)), [0.001, 0.999])
+    if not space.is_image:
         axes.plot(np.atleast_1d(shown)[:_MOST_SAMPLES], linewidth=0.8)
         axes.set(title=title, xlabel=f"sample, of {x.size}")
         return
@@ -48,15 +49,17 @@ def _draw_signal(axes: Any, title: str, x: Array, like: Array, colours: str = "g
     axes.set(title=title, xticks=[], yticks=[])
 
 
-def _draw_pictures(row: Sequence[Any], estimate: Array, linear: Array | None, truth: Array | None) -> None:
+def _draw_pictures(
+    row: Sequence[Any], space: Space, estimate: Array, linear: Array | None, truth: Array | None
+) -> None:
     def scored(title: str, x: Array) -> str:
         return title if truth is None else f"{title}: NMSE {decibels(energy(x - truth) / (energy(truth) or 1)):.1f} dB"
 
-    _draw_signal(row[0], scored("estimate", estimate), estimate, estimate)
+    _draw_signal(row[0], space, scored("estimate", estimate), estimate, estimate)
     if linear is not None:
-        _draw_signal(row[1], scored("linear reconstruction", linear), linear, estimate)
+        _draw_signal(row[1], space, scored("linear reconstruction", linear), linear, estimate)
     if truth is not None:
-        _draw_signal(row[2], "error of the estimate", abs(estimate - truth), abs(estimate - truth), "magma")
+        _draw_signal(row[2], space, "error of the estimate", abs(estimate - truth), abs(estimate - truth), "magma")
     for axes, content in zip(row[1:], (linear, truth), strict=True):
         axes.set_visible(content is not None)
 
@@ -102,13 +105,19 @@ def _draw_logs(row: Sequence[Any], curves: Sequence[Curve]) -> None:
 
 
 def draw(
-    path: Path, file_format: str, curves: Sequence[Curve], estimate: Array, linear: Array | None, truth: Array | None
+    path: Path,
+    file_format: str,
+    curves: Sequence[Curve],
+    space: Space,
+    estimate: Array,
+    linear: Array | None,
+    truth: Array | None,
 ) -> None:
     # Names come from users, so they are never read as TeX or, below, as mathematics.
     with matplotlib.rc_context({"text.usetex": False}):
         figure = Figure(figsize=(12, 7.5), layout="constrained")
         pictures, logs = figure.subplots(2, 3, height_ratios=(1.15, 1))
-        _draw_pictures(pictures, estimate, linear, truth)
+        _draw_pictures(pictures, space, estimate, linear, truth)
         _draw_logs(logs, curves)
         handles = [logs[1].plot([], curve.style, color=f"C{index}")[0] for index, curve in enumerate(curves)]
         legend = figure.legend(handles, ["run"] * len(curves), loc="outside lower center", ncols=4, frameon=False)

@@ -4,11 +4,13 @@ import os
 import re
 import resource
 from functools import cache
-from pathlib import Path
 
 from vamp_recon.errors import InputError
+from vamp_recon.limits import memory_limits
 
 _SUFFIXES = "KMGT"
+_UNLIMITED = 2**62
+_granted = _UNLIMITED
 
 
 def parse_size(text: str) -> int:
@@ -24,29 +26,35 @@ def format_size(size: float) -> str:
     return f"{size / 1024**order:.4g} {_SUFFIXES[order - 1] + 'iB' if order else 'bytes'}"
 
 
-def cgroup_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
-    """The memory limits of this process's control group and of those above it, in version 1 or 2."""
-    limits = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        top, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
-        relative = Path(group.lstrip("/"))
-        files = (top / folder / name for folder in (relative, *relative.parents))
-        limits += [
-            int(text) for file in files if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit()
-        ]
-    return limits
+def _rlimit(kind: int) -> int:
+    limit = resource.getrlimit(kind)[0]
+    return limit if limit > 0 else _UNLIMITED
 
 
 @cache
-def job_limit() -> int:
+def _own_limit() -> int:
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    rlimits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return min(physical, *cgroup_limits(), *(limit for limit in rlimits if limit > 0), 2**62)
+    return min(physical, *memory_limits(), _rlimit(resource.RLIMIT_AS), _rlimit(resource.RLIMIT_DATA))
+
+
+def job_limit() -> int:
+    return min(_own_limit(), _granted)
+
+
+def grant(size: int | None) -> None:
+    """Keep to a limit that only a scheduler knows of, as a Dask worker's is."""
+    global _granted
+    _granted = size or _UNLIMITED
 
 
 def require(what: str, size: float) -> None:
     if size > job_limit():
         raise InputError(f"{what} needs {format_size(size)} of memory, but this job may use {format_size(job_limit())}")
+
+
+def require_address_space(what: str, size: int) -> None:
+    """Libraries that cannot map their code or start their threads abort the process, so ask before loading them."""
+    if (limit := _rlimit(resource.RLIMIT_AS)) < size:
+        raise InputError(
+            f"{what} needs {format_size(size)} of address space, but `ulimit -v` allows {format_size(limit)}; raise it"
+        )

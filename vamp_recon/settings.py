@@ -25,6 +25,7 @@ class Settings:
     holdout: float = 0.0
     switch_at: tuple[int, ...] | None = None
     seed: int = 0
+    corrections: tuple[str, ...] = ("auto",)
 
     def __post_init__(self) -> None:
         # Every comparison is one that NaN fails.
@@ -37,6 +38,7 @@ class Settings:
             "tol": (self.tol is None or 0 <= self.tol < inf, "a finite number, at least 0"),
             "noise_var": (self.noise_var is None or 0 <= self.noise_var < inf, "a finite number, at least 0"),
             "holdout": (0 <= self.holdout <= 0.5, "from 0 to 0.5"),
+            "corrections": (not isinstance(self.corrections, str) and len(self.corrections) > 0, "a list of names"),
             "seed": (0 <= self.seed < 2**63, "from 0 to 2⁶³ − 1"),
         }
         for name, (holds, wanted) in rules.items():

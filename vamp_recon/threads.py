@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from vamp_recon.limits import cpu_limits
+
 Piece = TypeVar("Piece")
 Outcome = TypeVar("Outcome")
 
@@ -19,7 +21,8 @@ _pool: ThreadPoolExecutor | None = None
 
 def available() -> int:
     """The CPUs that this process may use, which on a cluster are fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([visible, *cpu_limits()])
 
 
 def count() -> int:

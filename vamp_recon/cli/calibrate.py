@@ -26,14 +26,15 @@ def command(problem: Path, images: tuple[Path, ...], output: Path, force: bool, 
     from contextlib import redirect_stdout
 
     from vamp_recon import threads
-    from vamp_recon.cli.loading import settle
+    from vamp_recon.containers.images import read_training_signal
+    from vamp_recon.containers.output import check_target
     from vamp_recon.denoisers.registry import make_denoiser
     from vamp_recon.evolution.calibration import train
     from vamp_recon.evolution.channel import channel_of
-    from vamp_recon.files.images import read_training_signal
-    from vamp_recon.files.output import check_target
     from vamp_recon.files.problem_file import ProblemFile
     from vamp_recon.files.schedule import write_schedule
+    from vamp_recon.instruments.prepare import Preparer
+    from vamp_recon.jobs.settling import settle
     from vamp_recon.recon.model import ModelMaker
 
     with (
@@ -43,11 +44,11 @@ def command(problem: Path, images: tuple[Path, ...], output: Path, force: bool, 
     ):
         check_target(output, force, [*file.source.paths, *images, *options.config_files()])
         settings = settle(options.settings(given), file, None)
-        ladder = [make_denoiser(choice, file.signal_shape) for choice in settings.denoisers or ()]
+        ladder = [make_denoiser(choice, file.space) for choice in settings.denoisers or ()]
         if len(ladder) < 2:
             raise InputError("--denoisers must name a ladder of two or more to calibrate")
         signals = [read_training_signal(path, file.signal_shape) for path in images]
-        model = ModelMaker(settings)(file.problem())
+        model = ModelMaker(settings)(Preparer(settings)(file.problem()))
         channel = channel_of(model, settings.algorithm)
         with Meter("table", len(signals) * len(ladder)) as meter:
             training = train(model, channel, ladder, signals, settings.seed, meter.advance)

@@ -18,8 +18,9 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
     """Describe PROBLEM, check every item, and test its adjoint."""
     from math import prod
 
-    from vamp_recon.cli.loading import ladder_for
     from vamp_recon.files.problem_file import ProblemFile
+    from vamp_recon.instruments.registry import instrument_of
+    from vamp_recon.jobs.settling import ladder_for
     from vamp_recon.operators.adjoint_test import TOLERANCE, adjoint_mismatch
 
     with ProblemFile(problem, options.read_options(given)) as file:
@@ -36,12 +37,14 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
         "kind": file.kind,
         "items": file.items,
         "signal_shape": file.signal_shape,
+        "axes": ",".join(file.space.axes),
         "signal": "complex" if file.is_complex else "nonnegative" if file.nonnegative else "real",
         "y_shape": file.data_shape,
         "measurements": prod(operator.measurement_shape),
-        "sampling_ratio": round(prod(operator.measurement_shape) / prod(file.signal_shape), 4),
+        "sampling_ratio": round(prod(operator.measurement_shape) / file.space.size, 4),
         "noise_var": "given" if file.has_noise_var else "to be estimated",
         "x_true": "given" if file.has_truth else "absent",
+        "corrections": ",".join(each.name for each in instrument_of(file.kind).corrections) or "none",
         "linear_step": "CG" if operator.gram_eigenvalues() is None else "exact",
         "default_denoisers": ",".join(ladder),
         "adjoint_test": "passed",

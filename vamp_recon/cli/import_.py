@@ -48,8 +48,8 @@ def command(source: str, output: Path, force: bool, **given: Any) -> None:
     SOURCE is Data Exchange, NXtomo, a TIFF sinogram, fastMRI, ISMRMRD, BART .cfl, or an array in a .npy,
     .npz, .mat or HDF5 file, named as FILE:NAME if there are several.
     """
-    from vamp_recon.files.importers.detect import import_problem
-    from vamp_recon.files.importers.request import Request
+    from vamp_recon.files.importing import import_problem
+    from vamp_recon.instruments.request import Request
 
     arrays = {name: text for name in _ARRAYS if (text := given.pop(name))}
     request = Request(source, arrays, **given)

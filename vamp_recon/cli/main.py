@@ -9,7 +9,7 @@ import click
 
 from vamp_recon import __version__
 from vamp_recon.cli.console import say
-from vamp_recon.errors import InputError, OutputError
+from vamp_recon.errors import InputError, Interrupted, OutputError
 
 BAD_INPUT, ITERATION_FAILED, NOT_WRITTEN, STOPPED, INTERRUPTED = 2, 3, 74, 75, 130
 _COMMANDS = ("run", "check", "simulate", "import", "export", "merge", "predict", "calibrate", "plot")
@@ -47,6 +47,9 @@ def main() -> None:
     except (InputError, OutputError) as error:
         say(f"Error: {error}")
         status = BAD_INPUT if isinstance(error, InputError) else NOT_WRITTEN
+    except Interrupted as error:
+        say(f"Stopped: {error}")
+        status = STOPPED
     except MemoryError:
         say("Error: the problem needs more memory than this job may use; raise the limit, or lower --max-memory")
         status = BAD_INPUT

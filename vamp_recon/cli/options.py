@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -36,10 +37,10 @@ class Finite(click.FloatRange):
         return "" if self.min is None and self.max is None else super()._describe_range()
 
 
-class Several(click.ParamType[Any]):
+class Several(click.ParamType):
     """Values of one type, separated by commas."""
 
-    def __init__(self, each: click.ParamType[Any], name: str) -> None:
+    def __init__(self, each: click.ParamType, name: str) -> None:
         self._each, self.name = each, name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, ...]:
@@ -89,8 +90,7 @@ def _load_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> N
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"--config {path} is neither a TOML file nor a result ({error})") from error
     # One file serves every command, so it is held against the options of `run`.
-    from vamp_recon.cli.run import command as run
-
+    run = click.command()(together(output(""), running)(lambda: None))
     known = {each.opts[-1][2:].replace("-", "_"): each for each in run.params if isinstance(each, click.Option)}
     ctx.default_map, ctx.meta["config"] = {}, [path]
     for key, value in values.items():
@@ -133,23 +133,55 @@ algorithm = together(
     option("--noise-var", type=float, help="E|w|², in place of the file's. With neither, it is estimated."),
     option("--schedule", type=FILE, help="Switch points from `calibrate`."),
     option("--switch-at", type=Several(click.INT, "I[,J...]"), help="When each later denoiser takes over."),
+    option("--corrections", type=Several(click.STRING, "auto|none|A[,B...]"), default="auto", show_default=True,
+           help="Which of the instrument's corrections may be applied to y."),
     seed,
     option("--threads", type=click.IntRange(1, 4096), help="[default: the CPUs that the process may use]"),
 )  # fmt: skip
+
+
+def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)) or not int(match[1]) < int(match[2]) <= 10**6:
+        raise click.BadParameter(f"{text!r} must be I/N, with I from 0 to N − 1.")
+    return int(match[1]), int(match[2])
+
+
+running = together(
+    algorithm,
+    option(
+        "--holdout", type=float, default=0.0, metavar="F", help="Keep this share of y aside, and log holdout_error."
+    ),
+    reading,
+    option("--shard", metavar="I/N", callback=_shard, help="Run only part I of N of a batch, counting from 0."),
+    option(
+        "--workers", type=click.IntRange(1, 4096), default=1, help="Processes for a batch, which share the threads."
+    ),
+    option("--scheduler", metavar="ADDRESS", help="Send the items to this Dask scheduler."),
+    option("--resume", is_flag=True, help="Carry on from the checkpoint, if there is one."),
+    option(
+        "--save-every", type=Finite(min=0), default=20.0, metavar="SECONDS", help="Between checkpoints.  [default: 20]"
+    ),
+    option("--log-jsonl", type=FILE, help="Append each row of the log to this file, as a line of JSON."),
+    json_flag,
+)
 
 
 def _was_typed(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
 
 
-def read_options(given: dict[str, Any], processes: int = 1) -> "ReadOptions":
+def read_options(given: dict[str, Any], processes: int | None = 1) -> "ReadOptions":
     from vamp_recon.files.problem_file import ReadOptions, default_max_memory
 
     if (given["operator"] or os.environ.get("VAMP_RECON_OPERATOR")) and not _was_typed("operator"):
         raise InputError(
             f"an operator is named in a config, a result or the environment, but {_ONLY_TYPED}: type --operator"
         )
-    limit = memory.parse_size(given["max_memory"]) if given["max_memory"] else default_max_memory(processes)
+    limit = (
+        memory.parse_size(given["max_memory"]) if given["max_memory"] else processes and default_max_memory(processes)
+    )
     return ReadOptions(given["operator"], given["column_major"], given["follow_links"], limit)
 
 
@@ -163,6 +195,7 @@ def settings(given: dict[str, Any]) -> Settings:
     values["denoisers"] = given["denoisers"] and tuple(
         name if name in code else name.lower() for name in given["denoisers"]
     )
+    values["corrections"] = tuple(name.lower() for name in given["corrections"])
     return Settings(**values)
 
 

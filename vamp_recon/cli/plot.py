@@ -28,8 +28,8 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
         raise InputError("`plot` needs matplotlib; install vamp-recon with its [plot] extra")
     if (file_format := output.suffix.lower()[1:]) not in ("png", "pdf"):
         raise InputError(f"{output}: its suffix must be .png or .pdf")
+    from vamp_recon.containers.output import check_target, publishing
     from vamp_recon.figure import Curve, draw
-    from vamp_recon.files.output import check_target, publishing
     from vamp_recon.files.result_file import ResultFile
 
     check_target(output, force, [*results, *predictions, *filter(None, [given["problem"]])])
@@ -42,7 +42,7 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
     curves += [Curve(f"{path} (predicted)", _prediction(path), "--") for path in predictions]
     linear, truth = _references(file.settings, results[0].resolve().parent, item, given)
     with publishing(output, force) as temporary:
-        draw(temporary, file_format, curves, result.x, linear, truth)
+        draw(temporary, file_format, curves, file.space, result.x, linear, truth)
     say(f"Wrote {output}")
 
 

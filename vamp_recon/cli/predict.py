@@ -27,9 +27,10 @@ def command(problem: Path, as_json: bool, target_psnr: float | None, **given: An
     from contextlib import redirect_stdout
 
     from vamp_recon import threads
-    from vamp_recon.cli.loading import settle
     from vamp_recon.evolution.prediction import Predictor, measuring
     from vamp_recon.files.problem_file import ProblemFile
+    from vamp_recon.instruments.prepare import Preparer
+    from vamp_recon.jobs.settling import settle
 
     with (
         redirect_stdout(sys.stderr),
@@ -39,7 +40,8 @@ def command(problem: Path, as_json: bool, target_psnr: float | None, **given: An
         if (example := file.truth()) is None:
             raise InputError(f"{problem}: /x_true is missing, and `predict` needs it as the example signal")
         measured = measuring(file.problem(ignore_y=True), example)
-        predict = Predictor(measured, example, settle(options.settings(given), file, given["schedule"], measured))
+        settings = settle(options.settings(given), file, given["schedule"], measured)
+        predict = Predictor(Preparer(settings)(measured), example, settings)
         prediction = predict()
         report: dict[str, Any] = asdict(prediction) | {"fixed_point_nmse_db": prediction.nmse_db[-1], "sweep": []}
         if given["sweep_sampling"] or given["sweep_noise"]:

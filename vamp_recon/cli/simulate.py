@@ -8,25 +8,14 @@ import click
 from vamp_recon.cli import options
 from vamp_recon.cli.console import say
 from vamp_recon.cli.options import Finite
+from vamp_recon.instruments.registry import KINDS
 
-# The default sampling ratio of each problem.
-_SAMPLING = {
-    "cg-vamp": 0.5,
-    "multid-amp": 0.2,
-    "matrix": 0.2,
-    "single-pixel": 0.3,
-    "transform": 0.2,
-    "mri": 0.25,
-    "nufft": 0.25,
-    "radon": 0.25,
-    "convolution": 1.0,
-    "mask": 0.3,
-}
-_PAPERS = {"cg-vamp": "transform", "multid-amp": "matrix"}
+# Each paper's problem: its instrument, and its own sampling ratio.
+_PAPERS = {"cg-vamp": ("transform", 0.5), "multid-amp": ("matrix", 0.2)}
 
 
 @click.command("simulate")
-@click.argument("kind", type=click.Choice(list(_SAMPLING)), metavar="KIND")
+@click.argument("kind", type=click.Choice([*_PAPERS, "single-pixel", *KINDS]), metavar="KIND")
 @options.output("problem file")
 @click.option(
     "--image", "images", type=options.FILE, multiple=True, help="A picture or .npy array; several make a batch."
@@ -50,15 +39,17 @@ def command(kind: str, output: Path, force: bool, images: tuple[Path, ...], seed
     """
     import numpy as np
 
+    from vamp_recon.containers.images import read_image, resized
+    from vamp_recon.containers.output import check_target
     from vamp_recon.errors import InputError
-    from vamp_recon.files.images import read_image, resized
-    from vamp_recon.files.kinds import within_limits
-    from vamp_recon.files.output import check_target
     from vamp_recon.files.problem_writer import write_problem
-    from vamp_recon.simulation import Design, measure, sparse_signal
+    from vamp_recon.instruments.reading import within_limits
+    from vamp_recon.instruments.simulation import Design, measure, simulation_of, sparse_signal
 
     check_target(output, force, images)
-    side = 64 if kind in ("matrix", "single-pixel") else 256
+    name, paper_sampling = _PAPERS.get(kind, (kind, None))
+    simulation = simulation_of(name)[1]
+    side = 256 if kind in _PAPERS else simulation.side
     shape = given["shape"] or (None if images else (2**14,) if kind == "cg-vamp" else (side, side))
     if shape and len(within_limits(shape)) == 1 and not images:
         signals = [sparse_signal(shape, given["rate"], seed)]
@@ -68,8 +59,7 @@ def command(kind: str, output: Path, force: bool, images: tuple[Path, ...], seed
     if len({signal.shape for signal in signals}) > 1 or not 1 <= signals[0].ndim <= 3:
         raise InputError("each --image must have the same 1 to 3 axes")
     condition = given["condition"] or (1e4 if kind == "cg-vamp" else 1.0)
-    design = Design(
-        signals[0].shape, given["sampling"] or _SAMPLING[kind], condition, given["coils"], given["boundary"]
-    )
-    write_problem(output, measure(_PAPERS.get(kind, kind), design, np.stack(signals), given["snr"], seed), force)
+    sampling = given["sampling"] or paper_sampling or simulation.sampling
+    design = Design(signals[0].shape, sampling, condition, given["coils"], given["boundary"], seed)
+    write_problem(output, measure(name, design, np.stack(signals), given["snr"]), force)
     say(f"Wrote {output}")

@@ -1,23 +1,44 @@
 """How kernels are compiled. Importing this imports numba, so callers put that off until a kernel is needed."""
 
 import threading
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import llvmlite.binding
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.codegen import get_host_cpu_features
 
 from vamp_recon.arrays import Array
 
 _kept = threading.local()
 
 
+class _Cache(FunctionCache):
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:  # such as a full quota; the kernel runs all the same
+            with suppress(OSError):
+                self.flush()  # the index is written first, and may now point at older code
+
+
+def _cpu_type() -> str:
+    cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    return f"{zlib.crc32(f'{cpu} {numba.config.CPU_FEATURES or get_host_cpu_features()}'.encode()):08x}"
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL. Numba caches beside the source, or else in the user's cache folder."""
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    except RuntimeError:  # neither place is writable
-        return numba.njit(function, nogil=True, error_model="numpy")
+    # Cache files are named after the function and numbered without a lock, so each type of CPU needs its own name.
+    function.__qualname__ += f"_{_cpu_type()}"
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # neither place is writable
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vamp_recon.arrays import Array, channel_axis
+from vamp_recon.arrays import Array
+from vamp_recon.space import Space
 
 RealDenoiser = Callable[[Array, float], Array]  # (noisy, sigma) -> estimate
 
@@ -26,11 +27,11 @@ def in_opponent_colours(denoise: Callable[[Array], Array], noisy: Array, axis: i
     return np.ascontiguousarray(np.moveaxis(np.tensordot(rotation.T, planes, 1), 0, axis))
 
 
-def by_planes(denoise: RealDenoiser, noisy: Array, sigma: float) -> Array:
-    """Denoise an image; each opponent colour of a colour image; or each plane of a volume, across its shortest axis."""
+def by_planes(denoise: RealDenoiser, space: Space, noisy: Array, sigma: float) -> Array:
+    """Denoise an image; each opponent colour of a colour image; or each plane of a volume or series."""
     if noisy.ndim == 2:
         return by_parts(denoise, noisy, sigma)
-    if (axis := channel_axis(noisy.shape)) is not None:
+    if (axis := space.colour_axis) is not None:
         return in_opponent_colours(lambda plane: by_parts(denoise, plane, sigma), noisy, axis)
-    axis = int(np.argmin(noisy.shape))
+    axis = space.stack_axis
     return np.stack([by_parts(denoise, plane, sigma) for plane in np.moveaxis(noisy, axis, 0)], axis)

@@ -1,16 +1,15 @@
 """Denoisers by name. Each one's libraries are imported only when it is asked for."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from vamp_recon.arrays import Array, Shape
+from vamp_recon.arrays import Array
 from vamp_recon.denoisers.base import Denoiser, Estimator, Level
 from vamp_recon.denoisers.mixture import tune_mixture
 from vamp_recon.denoisers.planes import RealDenoiser, by_parts, by_planes
 from vamp_recon.errors import InputError
+from vamp_recon.space import Space
 from vamp_recon.user_code import call_user_code, load_function, names_code
 
 # Nanoseconds a sample, as `calibrate` measures them on one thread. Only their ratios matter.
@@ -18,8 +17,8 @@ COSTS = {"bg": 30.0, "gm": 40.0, "l1wav": 30.0, "bm3d-fast": 200.0, "bm3d": 500.
 _USER_COST = 2000.0
 
 
-def _plain(apply: Callable[[RealDenoiser, Array, float], Array], function: RealDenoiser) -> Any:
-    return lambda _, level: lambda noisy: apply(function, noisy, level.variance**0.5)
+def _tune_by_planes(function: RealDenoiser, space: Space, _: Array, level: Level) -> Estimator:
+    return lambda noisy: by_planes(function, space, noisy, level.variance**0.5)
 
 
 def _tune_user_function(name: str, function: RealDenoiser, _: Array, level: Level) -> Estimator:
@@ -47,8 +46,8 @@ def _bm3d_function(name: str) -> RealDenoiser:
     return partial(bm3d, profile=FULL if name == "bm3d" else FAST)
 
 
-def make_denoiser(choice: str | RealDenoiser, shape: Shape) -> Denoiser:
-    """A denoiser for signals of this shape, from its name or from a function f(noisy, sigma)."""
+def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
+    """A denoiser for signals in this space, from its name or from a function f(noisy, sigma)."""
     if callable(choice) or names_code(choice):
         name = choice if isinstance(choice, str) else getattr(choice, "__name__", "function")
         function = load_function(choice) if isinstance(choice, str) else choice
@@ -60,7 +59,7 @@ def make_denoiser(choice: str | RealDenoiser, shape: Shape) -> Denoiser:
     if choice == "l1wav":
         from vamp_recon.denoisers.wavelet import tune_wavelet
 
-        return Denoiser(choice, tune_wavelet, COSTS[choice])
-    if len(shape) == 1:
+        return Denoiser(choice, partial(tune_wavelet, space=space), COSTS[choice])
+    if len(space.grid_axes) < 2:
         raise InputError(f"--denoisers: {choice} needs an image, but the signal is 1-D; set /operator/shape, or use gm")
-    return Denoiser(choice, _plain(by_planes, _bm3d_function(choice)), COSTS[choice])
+    return Denoiser(choice, partial(_tune_by_planes, _bm3d_function(choice), space), COSTS[choice])

@@ -1,14 +1,16 @@
 """`l1wav`: wavelet soft thresholding, with each subband's threshold chosen by SURE."""
 
 import warnings
+from itertools import count
 from typing import Any
 
 import numpy as np
 import pywt
 
-from vamp_recon.arrays import Array, channel_axis
+from vamp_recon.arrays import Array
 from vamp_recon.denoisers.base import Estimator, Level
 from vamp_recon.denoisers.planes import in_opponent_colours
+from vamp_recon.space import Space
 
 _WAVELET, _MODE = "sym4", "periodization"
 _SHIFTS = (0, 1, 6)  # averaging over shifted copies removes most of the ringing
@@ -18,11 +20,11 @@ _COARSEST = 4  # samples along an axis that are left undecomposed, at the least
 def sure_threshold(coefficients: Array, variance: float) -> float:
     """The soft threshold with the least Stein's unbiased risk estimate, for real or circular complex noise."""
     sizes = np.sort(abs(coefficients).ravel()).astype(float) / variance**0.5
-    count = sizes.size
-    if np.mean(sizes**2) < 1 + (2 / count) ** 0.5:  # no signal shows, and SURE would only fit the noise
-        return float(np.sqrt(2 * np.log(count + 1) * variance))
+    number = sizes.size
+    if np.mean(sizes**2) < 1 + (2 / number) ** 0.5:  # no signal shows, and SURE would only fit the noise
+        return float(np.sqrt(2 * np.log(number + 1) * variance))
     sizes = np.concatenate([[0], sizes])
-    kept = np.arange(count, -1, -1)
+    kept = np.arange(number, -1, -1)
     slopes = kept
     if coefficients.dtype.kind == "c":  # across its direction, a coefficient shrinks by threshold/size
         inverses = np.append(np.cumsum(1 / np.maximum(sizes[:0:-1], 1e-30))[::-1], 0)
@@ -48,7 +50,7 @@ def _soft(values: Array, threshold: float) -> Array:
     return values * (1 - threshold / sizes)
 
 
-def tune_wavelet(_: Array, level: Level) -> Estimator:
+def tune_wavelet(_: Array, level: Level, space: Space) -> Estimator:
     thresholds: dict[tuple[int, int, str], float] = {}  # chosen on the first call, and kept for the probe
 
     def shrink(signal: Array, plane: int) -> Array:
@@ -66,7 +68,7 @@ def tune_wavelet(_: Array, level: Level) -> Estimator:
         return np.mean([np.roll(shrink(np.roll(signal, by, axes), plane), -by, axes) for by in _SHIFTS], axis=0)
 
     def estimate(noisy: Array) -> Array:
-        axis, planes = channel_axis(noisy.shape), iter(range(4))
+        axis, planes = space.colour_axis, count()
         if axis is None:
             return spin(noisy, 0)
         return in_opponent_colours(lambda plane: spin(plane, next(planes)), noisy, axis)

@@ -11,10 +11,11 @@ from vamp_recon.arrays import Array, power
 from vamp_recon.denoisers.base import Denoiser
 from vamp_recon.evolution.channel import Channel
 from vamp_recon.evolution.risk import measure_risk
-from vamp_recon.recon import linear
 from vamp_recon.recon.ladder import quarter_slope
+from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solver import Turn, denoise
+from vamp_recon.recon.solvers import linear_block
+from vamp_recon.recon.solvers.base import Turn, denoise
 
 _LEVEL_RATIO = 3  # between the variances of a table
 _MOST_LEVELS = 16
@@ -107,18 +108,18 @@ def _iteration_costs(
 ) -> list[float]:
     system, rng = model.system, np.random.default_rng(0)
 
-    def linear_block() -> object:
+    def linear_half() -> object:
         residual = system.forward(signal)
         if channel.is_amp:
             return system.adjoint(residual)
         return system.forward(
-            linear.solve(system, residual, channel.noise_var / variance, None, linear.Limits(20, 0.1))[0]
+            linear_block.solve(system, residual, channel.noise_var / variance, None, Limits(20, 0.1))[0]
         )
 
     def denoising(denoiser: Denoiser) -> float:
         return _seconds(lambda: denoise(model, Turn(denoiser, rng, ()), signal, variance))
 
-    operator = _seconds(linear_block)
+    operator = _seconds(linear_half)
     return [operator + denoising(denoiser) for denoiser in ladder]
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from vamp_recon.errors import InputError
 from vamp_recon.recon.columns import with_even_columns
+from vamp_recon.recon.linalg.spectrum import Quadrature, Spectrum
 from vamp_recon.recon.mixing import mixes
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.spectrum import Quadrature, Spectrum
 
 NOT_APPLICABLE = "the prediction does not apply to this operator"
 
@@ -65,15 +65,15 @@ def _spread(spectrum: Spectrum) -> float:
 def channel_of(model: Model, algorithm: str) -> Channel:
     """Refuses an operator outside the theory."""
     system = model.system
-    is_even = with_even_columns(system.operator, 0)[0] is system.operator
+    is_even = not system.traits.is_arbitrary or with_even_columns(system.operator, 0)[0] is system.operator
     if not (is_even and mixes(system)):
         raise InputError(
             f"{NOT_APPLICABLE}: state evolution needs one that mixes the signal as a random matrix does. "
             "`run --holdout 0.1` scores a real run without the truth"
         )
-    if model.noise_var is None:
+    if model.noise.given is None:
         raise InputError("state evolution needs the noise variance; give /noise_var or --noise-var")
-    noise_var, row_energy = max(model.noise_var, model.least_noise_var), system.trace / system.measurements
+    noise_var, row_energy = max(model.noise.given, model.noise.least), system.trace / system.measurements
     channel = Channel(system.spectrum, system.measurements, row_energy, noise_var, algorithm == "multid-amp")
     if channel.is_amp and not channel.has_independent_entries():
         raise InputError(f"{NOT_APPLICABLE} under AMP, whose theory needs independent entries; use --algorithm cg-vamp")

@@ -12,8 +12,12 @@ from vamp_recon.evolution.risk import measure_risk
 from vamp_recon.operators.wrappers import OnComplexSignals
 from vamp_recon.recon.driver import Run
 from vamp_recon.recon.model import Model, ModelMaker
+from vamp_recon.recon.plan import plan_with
 from vamp_recon.recon.problem import Problem
-from vamp_recon.recon.solver import Report, Turn
+from vamp_recon.recon.result import as_columns
+from vamp_recon.recon.scan import Scan
+from vamp_recon.recon.solvers.amp import AMP
+from vamp_recon.recon.solvers.base import Report, Step, Turn
 from vamp_recon.settings import Settings
 
 _BISECTIONS = 7
@@ -54,7 +58,7 @@ class _Evolution:
         if drop is not None:
             variance = max(variance, min(drop * state.variance, channel.one_step_variance(state.passed_on)))
         risk = measure_risk(self.model, turn.denoiser, self.signal, variance, channel.is_amp, self.settings.seed)
-        step = "amp" if channel.is_amp else "vamp"
+        step = AMP if channel.is_amp else Step("vamp", is_calibrated=True, uses_spectrum=True, wobbles=drop is not None)
         report = Report(
             step, risk.noisy, risk.estimate, variance, risk.passed_on, risk.error, channel.noise_var, residual=0.0
         )
@@ -71,14 +75,14 @@ def measuring(problem: Problem, example: Array) -> Problem:
 class Predictor:
     """State evolution for a problem's operator and noise, on the example signal that it is `measuring`."""
 
-    def __init__(self, problem: Problem, example: Array, settings: Settings) -> None:
+    def __init__(self, scan: Scan, example: Array, settings: Settings) -> None:
         if np.ptp(abs(example)) == 0 and np.ptp(example.real) == 0:
             raise InputError("/x_true is constant, so there is nothing to predict from")
-        self._model = ModelMaker(settings)(problem)
+        self._model = ModelMaker(settings)(scan)
         self._settings, self._channel = settings, channel_of(self._model, settings.algorithm)
         dtype = self._model.system.dtype
         self._signal = ((example if dtype.kind == "c" else example.real) / self._model.signal_unit).astype(dtype)
-        self._parts = 2 if np.iscomplexobj(problem.y) and dtype.kind != "c" else 1  # real rows in a measurement
+        self._parts = 2 if np.iscomplexobj(scan.y) and dtype.kind != "c" else 1  # real rows in a measurement
         self.unknowns = example.size
         self.sampling = self._channel.measurements / self._parts / self.unknowns
         self.noise_var = self._channel.noise_var * self._model.noise_unit
@@ -88,12 +92,14 @@ class Predictor:
         if sampling is not None:
             channel = channel.sampled(sampling * self._parts)
         if noise_var is not None:
-            channel = replace(channel, noise_var=max(noise_var / model.noise_unit, model.least_noise_var))
-        run = Run(model, self._settings, solver=_Evolution(model, channel, self._signal, self._settings))
+            channel = replace(channel, noise_var=max(noise_var / model.noise_unit, model.noise.least))
+        run = Run(
+            plan_with(_Evolution(model, channel, self._signal, self._settings), model, self._settings), self._settings
+        )
         for progress in run.iterate():
             if progress.status == "diverged":
                 raise InputError(f"state evolution broke down: {progress.message}")
-        errors, log = progress.state.errors, run.result(progress).log
+        errors, log = progress.state.errors, as_columns(progress.log)
         peak = float(abs(self._signal).max()) ** 2
         return Prediction(
             [decibels(error / power(self._signal)) for error in errors],

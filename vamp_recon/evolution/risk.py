@@ -7,7 +7,7 @@ import numpy as np
 from vamp_recon.arrays import Array, gaussian, power
 from vamp_recon.denoisers.base import Denoiser
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solver import Turn, denoise
+from vamp_recon.recon.solvers.base import Turn, denoise
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Problem, result, checkpoint and schedule files, and other programs' formats."""
+"""Problem, result and schedule files, and the way in and out of them."""

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from vamp_recon import memory
-from vamp_recon.arrays import Array, Shape, channel_axis
+from vamp_recon.arrays import Array, Shape
+from vamp_recon.containers import cfl
+from vamp_recon.containers.output import check_target, publishing
 from vamp_recon.errors import InputError
-from vamp_recon.files import cfl
-from vamp_recon.files.output import check_target, publishing
 from vamp_recon.files.result_file import ResultFile
+from vamp_recon.space import Space
 
 PARTS: dict[str, Callable[[Array], Array]] = {"magnitude": np.abs, "phase": np.angle, "real": np.real, "imag": np.imag}
 _MOST_MAT_BYTES = 2**31
@@ -61,29 +62,31 @@ def _cfl(selection: Selection, path: Path) -> None:
         file.writelines(x.astype(cfl.DTYPE).tobytes("F") for x in selection.estimates())
 
 
-def _picture(x: Array) -> tuple[Array, bool]:
+def _picture(x: Array, space: Space) -> tuple[Array, bool]:
     """The array with any three colours last, and whether it has them."""
     if x.ndim == 1:
         raise InputError("the estimate is 1-D, so it is no picture; export it as .npy or .mat, or use `plot`")
-    axis = channel_axis(x.shape)
+    axis = space.colour_axis
     return (np.moveaxis(x, axis, -1), True) if axis is not None and x.shape[axis] == 3 else (x, False)
 
 
 def _tiff(selection: Selection, path: Path) -> None:
     import tifffile
 
-    first, is_colour = _picture(next(selection.estimates(real=True)))
+    first, is_colour = _picture(next(selection.estimates(real=True)), selection.file.space)
     with tifffile.TiffWriter(path, bigtiff=4 * first.size * len(selection.positions) > 2**32 - 2**25) as tiff:
         for x in selection.estimates(real=True):
             tiff.write(
-                _picture(x)[0].astype(np.float32), contiguous=True, photometric="rgb" if is_colour else "minisblack"
+                _picture(x, selection.file.space)[0].astype(np.float32),
+                contiguous=True,
+                photometric="rgb" if is_colour else "minisblack",
             )
 
 
 def _png(selection: Selection, path: Path) -> None:
     from PIL import Image
 
-    x, is_colour = _picture(next(selection.estimates(real=True)))
+    x, is_colour = _picture(next(selection.estimates(real=True)), selection.file.space)
     if len(selection.positions) > 1 or x.ndim > 2 + is_colour:
         raise InputError("a PNG holds one picture; choose one with --item, or export a .tif stack")
     levels = np.nan_to_num((x - x.min()) / (np.ptp(x) or 1))

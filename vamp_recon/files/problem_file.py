@@ -1,8 +1,8 @@
 """Read a problem file, an item at a time."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
+from functools import cached_property
 from math import prod
 from pathlib import Path
 
@@ -10,18 +10,18 @@ import numpy as np
 
 from vamp_recon import memory
 from vamp_recon.arrays import Array, Shape
+from vamp_recon.containers.fields import DictGroup, Field
+from vamp_recon.containers.source import UnknownFormat, blaming, open_source, stamp
 from vamp_recon.errors import InputError
-from vamp_recon.files import kinds
-from vamp_recon.files.fields import DictGroup, Field
-from vamp_recon.files.source import blaming, open_source
+from vamp_recon.files.versions import check_version
+from vamp_recon.instruments.reading import Context, Reading
+from vamp_recon.instruments.registry import KINDS, instrument_of
 from vamp_recon.recon.problem import Problem
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_ITEMS = 10**6
-# The module of `files` that holds each kind's builder, imported only when needed.
-KINDS = dict.fromkeys(("matrix", "transform", "radon", "convolution", "mask"), "kinds") | dict.fromkeys(
-    ("mri", "nufft"), "coil_kinds"
-)
+_MOST_REFERENCES = 8
+_IS_COLUMN_MAJOR = dict.fromkeys(("f", "fortran", "column-major"), True) | dict.fromkeys(("c", "row-major"), False)
 _MATRIX_SHARE = 0.7  # of the job's memory, which leaves room for the program and its vectors
 
 
@@ -43,7 +43,11 @@ class ProblemFile:
     def __init__(self, path: Path | str, options: ReadOptions | None = None) -> None:
         self.path, options = Path(path), options or ReadOptions()
         with blaming(self.path):
-            self.source = open_source(self.path, options.column_major, options.follow_links)
+            self.opened_as = stamp(self.path) if self.path.exists() else None
+            try:
+                self.source = open_source(self.path, options.column_major, options.follow_links)
+            except UnknownFormat as error:
+                raise InputError(f"{error}; `vamp-recon import` reads other formats") from error
             try:
                 self._read(options)
             except BaseException:
@@ -61,46 +65,48 @@ class ProblemFile:
 
     def _read(self, options: ReadOptions) -> None:
         root = self.source.root
-        if (version := root.optional("format_version")) and version.scalar() > FORMAT_VERSION:
-            raise InputError(f"/format_version is {version.scalar():g}, from a later vamp-recon; upgrade to read it")
+        if version := root.optional("format_version"):
+            check_version(version.text() if version.is_text else version.scalar(), FORMAT_VERSION)
         self._y = root.field("y", "; for a raw scan, run `vamp-recon import` first")
         if self._y.dtype.kind not in "biufc":
             raise InputError(f"/y must hold numbers, but holds {self._y.dtype}")
-        self._instrument = instrument = self._build(options)
-        self.signal_shape, self.data_shape = instrument.signal_shape, instrument.data_shape
-        self.is_batch, self.items = instrument.is_batch, self._y.shape[0] if instrument.is_batch else 1
+        self._reading = reading = self._build(options)
+        self.space, self.signal_shape, self.data_shape = reading.space, reading.space.shape, reading.data_shape
+        self.is_batch, self.items = reading.is_batch, self._y.shape[0] if reading.is_batch else 1
         if self.items > MOST_ITEMS:
             raise InputError(f"/y has {self.items:,} items; the limit is {MOST_ITEMS:,}")
         memory.require(f"one item of /y, of shape {self.data_shape},", 50 * prod(self.data_shape))
         self.nonnegative, self.real = (
             bool(field and field.flag()) for field in map(root.optional, ("nonnegative", "real"))
         )
-        complex_data = instrument.is_complex or self._y.dtype.kind == "c"
+        complex_data = reading.is_complex or self._y.dtype.kind == "c"
         self.is_complex = complex_data and not (self.real or self.nonnegative)
         self._noise_var, self._truth = root.optional("noise_var"), root.optional("x_true")
         if self._noise_var and self._noise_var.size == 1 and self._noise_var.scalar() < 0:
             raise InputError(f"/noise_var is {self._noise_var.scalar():g}, but a variance cannot be negative")
+        if self._noise_var:
+            self._noise_varies(self._noise_var)
         self.has_noise_var, self.has_truth = self._noise_var is not None, self._truth is not None
         self._truth_varies = self._truth is not None and self._is_per_item(self._truth, self.signal_shape)
 
-    def _build(self, options: ReadOptions) -> kinds.Instrument:
+    def _build(self, options: ReadOptions) -> Reading:
         root = self.source.root
         # np.savez and MATLAB's save make flat files most easily, so the operator's fields may stand beside y.
         fields = root.group("operator") or (root if root.get("kind") is not None else DictGroup("/operator", {}))
         order = fields.optional("order")
-        column_major = order.word() == "f" if order else self.source.column_major
-        context = kinds.Context(fields, self._y, column_major, options.max_memory or default_max_memory())
+        if order and order.word() not in _IS_COLUMN_MAJOR:
+            raise InputError(f"{order.name} is {order.text()!r}; use F (by columns) or C (by rows)")
+        column_major = _IS_COLUMN_MAJOR[order.word()] if order else self.source.column_major
         self._order = "F" if column_major else "C"
-        if options.operator is not None:
-            self.kind = "user"
-            return kinds.user_operator(context, options.operator)
         choices = f"; use one of {', '.join(KINDS)}, or pass --operator"
-        self.kind = fields.field("kind", choices).word()
-        if self.kind not in KINDS:
+        self.kind = "user" if options.operator is not None else fields.field("kind", choices).word()
+        if options.operator is None and self.kind not in KINDS:
             raise InputError(f"/operator/kind is {self.kind!r}{choices}")
-        build: Callable[[kinds.Context], kinds.Instrument]
-        build = getattr(import_module(f"vamp_recon.files.{KINDS[self.kind]}"), self.kind)
-        return build(context)
+        read = instrument_of(self.kind).read
+        assert read is not None
+        return read(
+            Context(fields, self._y, column_major, options.max_memory or default_max_memory(), options.operator)
+        )
 
     def _is_per_item(self, truth: Field, shape: Shape) -> bool:
         if truth.shape == shape or (truth.is_vector and truth.size == prod(shape)):
@@ -113,7 +119,10 @@ class ProblemFile:
         with blaming(self.path):
             y = self._y.numbers(item if self.is_batch else None).reshape(self.data_shape)
             y = np.ones_like(y) if ignore_y else y
-            return Problem(self._instrument.operator_for(item, y), y, self._noise(item), self.nonnegative, self.real)
+            reference = None if ignore_y else self._reference
+            operator = self._reading.operator_for(item, y)
+            operator.space = self.space
+            return Problem(operator, y, self._noise(item), self.nonnegative, self.real, reference)
 
     def truth(self, item: int = 0) -> Array | None:
         if self._truth is None:
@@ -122,14 +131,45 @@ class ProblemFile:
             values = self._truth.finite(item if self._truth_varies else None)
         return values.reshape(self.signal_shape, order="F" if self._order == "F" else "C")
 
+    @cached_property
+    def _reference(self) -> Array | None:
+        """The middle item's y, or the nearest that is sound, for corrections that every item shares."""
+        if not (self.is_batch and self._reading.items_share_noise):
+            return None
+        nearest = sorted(range(self.items), key=lambda item: abs(item - self.items // 2))
+        for item in nearest[:_MOST_REFERENCES]:
+            with suppress(InputError):
+                y = self._y.numbers(item).reshape(self.data_shape)
+                if Problem(self._reading.operator_for(item, y), y).y.any():
+                    return np.nan_to_num(y)
+        return None
+
+    def _noise_varies(self, field: Field) -> bool:
+        """Whether /noise_var has an entry for each item. Otherwise it broadcasts to one item's y."""
+        shape = self.data_shape
+        if not self.is_batch or field.size == 1 or (field.is_vector and len(shape) == 1 and field.size == shape[0]):
+            return False
+        if field.ndim == len(shape) + 1:
+            return field.shape[0] in (1, self.items)
+        if not (field.is_vector and field.size == self.items):
+            return False
+        broadcasts = field.ndim <= len(shape) and all(
+            a in (1, b) for a, b in zip(field.shape[::-1], shape[::-1], strict=False)
+        )
+        if broadcasts and field.ndim < len(shape) and field.size != shape[-1]:
+            each, along = (self.items, *[1] * len(shape)), (*[1] * (len(shape) + 1 - field.ndim), *field.shape)
+            raise InputError(
+                f"/noise_var has shape {field.shape}, which could mean one for each of the {self.items} items or one "
+                f"along another axis of /y; give it the shape {each} or {along}"
+            )
+        return not broadcasts
+
     def _noise(self, item: int) -> float | Array | None:
         field, shape = self._noise_var, self.data_shape
         if field is None or field.size == 1:
             return None if field is None else field.scalar()
-        if field.is_vector and len(shape) == 1 and field.size == shape[0]:
-            return field.numbers().ravel()
-        if self.is_batch and field.ndim == len(shape) + 1 and field.shape[0] in (1, self.items):
+        if not self._noise_varies(field):
+            return field.numbers().ravel() if field.is_vector and len(shape) == 1 else field.numbers()
+        if field.ndim == len(shape) + 1:
             return field.numbers(min(item, field.shape[0] - 1))
-        if self.is_batch and field.is_vector and field.size == self.items != shape[-1]:
-            return field.vector()[item : item + 1]
-        return np.asarray(field.numbers())
+        return field.vector()[item : item + 1]

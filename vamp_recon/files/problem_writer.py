@@ -1,28 +1,14 @@
 """Write a problem file."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from vamp_recon.arrays import Array
-from vamp_recon.files.output import publishing, writing_hdf5
+from vamp_recon.containers.output import publishing, writing_hdf5
+from vamp_recon.containers.stack import Stack
 from vamp_recon.files.problem_file import FORMAT_VERSION
-
-
-@dataclass(frozen=True)
-class Stack:
-    """An array that is written an index of its leading axis at a time, so that it need not fit in memory."""
-
-    length: int
-    parts: Iterable[Array]
-
-
-def one_or_stack(length: int, parts: Iterable[Array]) -> Array | Stack:
-    """The only part, or a batch of them."""
-    return next(iter(parts)) if length == 1 else Stack(length, parts)
 
 
 def write_problem(

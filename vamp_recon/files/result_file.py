@@ -11,12 +11,15 @@ import h5py
 import numpy as np
 
 from vamp_recon.arrays import Array
+from vamp_recon.containers.output import publishing, writing_hdf5
+from vamp_recon.containers.source import blaming, open_source
 from vamp_recon.errors import InputError
-from vamp_recon.files.output import publishing, writing_hdf5
-from vamp_recon.files.source import blaming, open_source
+from vamp_recon.files.versions import check_version
 from vamp_recon.recon.result import Result, as_columns
+from vamp_recon.space import Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MOST_NOTES = 40
 STATUSES = ("converged", "max-iterations", "diverged", "failed")  # from best to worst
 
 
@@ -62,15 +65,34 @@ def write_result(
             file["item"] = np.array(contents.items, int)
             _write_column(file, "item_status", np.array(statuses, str))
             _write_column(file, "item_message", np.array(messages, str))
+            _write_column(file, "item_notes", np.array(["\n".join(each.notes) for each in summaries], str))
         filled, table = [each.log for each in summaries if len(each.log["item"])], file.create_group("log")
         filled = filled or [as_columns([])]
         for name in filled[0]:
             _write_column(table, name, np.concatenate([log[name] for log in filled]))
         file.attrs["settings"] = json.dumps(contents.settings)
         file.attrs["message"] = next(filter(None, messages), "")
-        file.attrs["notes"] = "\n".join(list(dict.fromkeys(note for each in summaries for note in each.notes))[:20])
+        file.attrs["notes"] = "\n".join(
+            _named_notes(contents.items, summaries) if contents.is_batch else summaries[0].notes
+        )
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["status"] = overall_status(statuses)
+
+
+def _named_notes(items: Sequence[int], results: Sequence[Result]) -> list[str]:
+    """Each different note once, after the items that it concerns."""
+    concerned: dict[str, list[int]] = {}
+    for item, result in zip(items, results, strict=True):
+        for note in result.notes:
+            concerned.setdefault(note, []).append(item)
+    notes = [f"item{'s' * (len(some) > 1)} {_runs(some)}: {note}" for note, some in concerned.items()]
+    more = len(notes) - _MOST_NOTES
+    return notes[:_MOST_NOTES] + [f"and {more} more notes, which /item_notes holds"] * (more > 0)
+
+
+def _runs(items: list[int]) -> str:
+    runs = np.split(items, np.flatnonzero(np.diff(items) != 1) + 1)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
 
 
 def _write_column(group: h5py.Group, name: str, values: Array) -> None:
@@ -88,8 +110,8 @@ class ResultFile:
             root = self._root = self._source.root
             if any(root.get(name) is None for name in ("format_version", "status", "settings", "x")):
                 raise InputError("is not a finished result of `vamp-recon run`")
-            if (version := root.field("format_version").scalar()) > FORMAT_VERSION:
-                raise InputError(f"/format_version is {version:g}, from a later vamp-recon; upgrade to read it")
+            version = root.field("format_version")
+            check_version(version.text() if version.is_text else version.scalar(), FORMAT_VERSION)
             self.status = root.field("status").text()
             self.settings: dict[str, Any] = dict(json.loads(root.field("settings").text()))
             self.is_batch = root.get("item_status") is not None
@@ -119,6 +141,19 @@ class ResultFile:
             names = [*as_columns([]), *(name for name in table.names() if name not in as_columns([]))]
             return {name: self._column(name, table) for name in names}
 
+    @cached_property
+    def space(self) -> Space:
+        shape, axes, spacing = (self.settings.get(name) for name in ("signal_shape", "axes", "spacing"))
+        with blaming(self.path):
+            guessed = Space.of(tuple(shape or ()))
+            return Space(guessed.shape, tuple(axes or guessed.axes), tuple(spacing) if spacing else None)
+
+    @cached_property
+    def _item_notes(self) -> list[tuple[str, ...]]:
+        if self._root.get("item_notes") is None:  # one item, or format version 1
+            return [self.notes] * len(self.items)
+        return [tuple(text.splitlines()) for text in self._column("item_notes")]
+
     def position(self, item: int) -> int:
         if item not in self.items:
             held = f"items {self.items[0]} to {self.items[-1]}" if self.items else "no items"
@@ -131,4 +166,11 @@ class ResultFile:
             x = self._root.field("x").numbers(position if self.is_batch else None)
         rows = slice(*np.searchsorted(self.log["item"], [self.items[position], self.items[position] + 1]))
         log = {name: column[rows] for name, column in self.log.items()}
-        return Result(x, self.statuses[position], self.noise_vars[position], log, self.messages[position], self.notes)
+        return Result(
+            x,
+            self.statuses[position],
+            self.noise_vars[position],
+            log,
+            self.messages[position],
+            self._item_notes[position],
+        )

@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from vamp_recon.containers.output import publishing
+from vamp_recon.containers.source import blaming
 from vamp_recon.errors import InputError
-from vamp_recon.files.output import publishing
+from vamp_recon.files.versions import check_version
 from vamp_recon.settings import Settings
 
 FORMAT_VERSION = 1
@@ -23,8 +25,8 @@ def read_schedule(path: Path, settings: Settings) -> tuple[int, ...]:
         schedule = dict(json.loads(path.read_bytes()))
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as a JSON schedule ({error})") from error
-    if (version := schedule.get("format_version")) != FORMAT_VERSION:
-        raise InputError(f"{path}: format_version is {version}, but this vamp-recon reads {FORMAT_VERSION}")
+    with blaming(path):
+        check_version(schedule.get("format_version"), FORMAT_VERSION)
     for name, wanted in ("denoisers", list(settings.denoisers or ())), ("algorithm", settings.algorithm):
         if schedule.get(name) != wanted:
             raise InputError(

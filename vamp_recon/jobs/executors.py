@@ -1,5 +1,6 @@
 """Where items run: in this process, in spawned ones, or on a Dask cluster. Each is a `concurrent.futures` executor."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -22,6 +23,8 @@ class Pool:
     executor: Executor
     backlog: int  # how many items to keep submitted
     crashes: tuple[type[BaseException], ...] = ()  # what it raises for an item that keeps killing its worker
+    shares_blame: bool = False  # it raises that for the items that were waiting on the same worker, too
+    is_lost: Callable[[], bool] = lambda: False
 
 
 def _prepare_process() -> None:
@@ -83,5 +86,7 @@ def open_pool(workers: int, scheduler: str | None) -> Iterator[Pool]:
         client = Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler: no Dask scheduler answers at {scheduler} ({error})") from error
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks for what we report ourselves
     with client:
-        yield Pool(client.get_executor(pure=False), _DASK_BACKLOG, (KilledWorker,))
+        executor = client.get_executor(pure=False)
+        yield Pool(executor, _DASK_BACKLOG, (KilledWorker,), True, lambda: client.status != "running")

@@ -1,7 +1,6 @@
 """A job's description, and the record of it that its result keeps."""
 
 import hashlib
-import inspect
 import json
 import os
 import secrets
@@ -13,10 +12,10 @@ from typing import Any
 
 from vamp_recon import __version__
 from vamp_recon.errors import InputError
-from vamp_recon.files.checkpoint import Checkpoint
 from vamp_recon.files.problem_file import ProblemFile, ReadOptions
+from vamp_recon.jobs.checkpoint import Checkpoint
+from vamp_recon.jobs.identity import Identity
 from vamp_recon.settings import Settings
-from vamp_recon.user_code import load_function, names_code
 
 _LIBRARIES = ("numpy", "scipy", "h5py", "numba", "pywavelets", "finufft")
 # With the input, these decide every bit of the result.
@@ -32,6 +31,7 @@ class Job:
     settings: Settings
     reading: ReadOptions
     threads: int
+    identity: Identity
     fingerprint: str = ""
     save_every: float = 20.0
     log_jsonl: Path | None = None
@@ -58,13 +58,6 @@ def shard_items(file: ProblemFile, shard: tuple[int, int] | None) -> range:
 
 def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, execution: dict[str, Any]) -> dict[str, Any]:
     """The `settings` attribute of the result."""
-    code = [
-        name
-        for name in (job.reading.operator, *(job.settings.denoisers or ()))
-        if isinstance(name, str) and names_code(name)
-    ]
-    sources = (getattr(inspect.getmodule(load_function(name)), "__file__", None) for name in code)
-    code_digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources if source)).hexdigest()
     record = {
         **asdict(job.settings),
         **asdict(job.reading),
@@ -72,10 +65,12 @@ def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, executi
         "threads": job.threads,
         "shard": shard,
         "input": os.path.relpath(job.problem.resolve(), job.output.resolve().parent),
-        "input_digest": file.source.digest(),
-        "code_digest": code_digest if code else None,
+        "input_digest": job.identity.input_digest,
+        "code_digest": job.identity.code_digest,
         "items": file.items,
         "signal_shape": file.signal_shape,
+        "axes": file.space.axes,
+        "spacing": file.space.spacing,
         "version": __version__,
         "versions": {"vamp-recon": __version__} | {name: version(name) for name in _LIBRARIES},
     }

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from itertools import islice
 
+from vamp_recon.errors import Interrupted
 from vamp_recon.jobs.executors import Pool
 from vamp_recon.jobs.job import Job
 from vamp_recon.jobs.worker import failure, solve_item
@@ -22,26 +23,39 @@ class Runner:
 
     def statuses(self, items: Sequence[int]) -> Iterator[str]:
         """Run the items, yielding each one's status as it finishes."""
-        waiting = iter(items)
+        suspects: list[int] = []
         try:
-            while True:
-                for item in islice(waiting, self._pool.backlog - len(self._submitted)):
-                    self._submitted[self._pool.executor.submit(solve_item, self._job, item, self._watch)] = item
-                if not self._submitted:
-                    return
-                # The time-out lets this thread notice a signal that another thread received.
-                for future in wait(self._submitted, 0.1, FIRST_COMPLETED).done:
-                    yield self._status(future, self._submitted.pop(future))
-        except BaseException:
+            yield from self._run(items, self._pool.backlog, suspects if self._pool.shares_blame else None)
+            yield from self._run(suspects, 1, None)  # alone, so that only the item at fault fails
+        except BaseException as error:
             self.stop()
+            if isinstance(error, CancelledError) or self._pool.is_lost():
+                raise Interrupted(
+                    "the Dask scheduler was lost or cancelled the work; add --resume to carry on"
+                ) from error
             raise
 
-    def _status(self, future: Future[str], item: int) -> str:
-        try:
-            return future.result()
-        except self._pool.crashes:
-            self._job.checkpoint.save_result(item, failure("its worker died each time, perhaps for lack of memory"))
-            return "failed"
+    def _run(self, items: Sequence[int], at_once: int, suspects: list[int] | None) -> Iterator[str]:
+        waiting = iter(items)
+        while True:
+            for item in islice(waiting, at_once - len(self._submitted)):
+                self._submitted[self._pool.executor.submit(solve_item, self._job, item, self._watch)] = item
+            if not self._submitted:
+                return
+            if self._pool.is_lost():
+                raise CancelledError
+            # The time-out lets this thread notice a signal that another thread received.
+            for future in wait(self._submitted, 0.1, FIRST_COMPLETED).done:
+                item = self._submitted.pop(future)
+                if not isinstance(future.exception(), self._pool.crashes):
+                    yield future.result()
+                elif suspects is not None:
+                    suspects.append(item)
+                else:
+                    self._job.checkpoint.save_result(
+                        item, failure("its worker died each time, perhaps for lack of memory")
+                    )
+                    yield "failed"
 
     def stop(self) -> None:
         """Have every item under way saved. This may be called from a signal handler."""

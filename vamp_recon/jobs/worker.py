@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -10,17 +11,18 @@ from contextlib import suppress
 
 import numpy as np
 
-from vamp_recon import threads
+from vamp_recon import memory, threads
 from vamp_recon.api import Reconstructor
 from vamp_recon.errors import InputError
 from vamp_recon.files.problem_file import ProblemFile
+from vamp_recon.jobs.identity import Changed, InputWatch, code_digest
 from vamp_recon.jobs.job import Job
 from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.result import Result, as_columns
 
 _POLL_SECONDS = 0.1
 _one_at_a_time = threading.Lock()  # the thread budget and the open problem belong to the whole process
-_opened: dict[str, tuple[ProblemFile, Reconstructor]] = {}
+_opened: dict[str, tuple[ProblemFile, Reconstructor, InputWatch]] = {}
 
 
 class _Abandoned(Exception):
@@ -31,7 +33,7 @@ def adopt(job: Job, file: ProblemFile) -> None:
     """Use this open file for the job, and drop any earlier job's."""
     while _opened:
         _opened.popitem()[1][0].close()
-    _opened[job.token] = file, Reconstructor(job.settings, job.threads)
+    _opened[job.token] = file, Reconstructor(job.settings, job.threads), InputWatch(file, job.identity)
 
 
 def failure(message: str) -> Result:
@@ -50,11 +52,21 @@ def _append_line(job: Job, progress: Progress) -> None:
         file.write(f"{json.dumps(row)}\n".encode())
 
 
+def _open(job: Job) -> None:
+    """Read the job's input in a process that has not yet, and make sure that it gets what the job was made for."""
+    file = ProblemFile(job.problem, job.reading)
+    if code_digest(file, job.settings, job.reading.operator) != job.identity.code_digest:
+        file.close()
+        raise Changed("your operator or denoiser acts otherwise on a worker than it did when the job began")
+    adopt(job, file)
+
+
 def _compute(job: Job, item: int, on_iteration: Callable[[Progress], None]) -> Result:
     with _one_at_a_time, threads.budget(job.threads):
         if job.token not in _opened:
-            adopt(job, ProblemFile(job.problem, job.reading))
-        file, reconstruct = _opened[job.token]
+            _open(job)
+        file, reconstruct, watch = _opened[job.token]
+        watch.check()
         try:
             return reconstruct(file.problem(item), file.truth(item), item, on_iteration, job.checkpoint.progress(item))
         except _Abandoned:
@@ -63,6 +75,14 @@ def _compute(job: Job, item: int, on_iteration: Callable[[Progress], None]) -> R
             if not file.is_batch:
                 raise
             return failure(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
+        finally:
+            watch.check()
+
+
+def _keep_to_dask_limit() -> None:
+    if dask := sys.modules.get("distributed"):
+        with suppress(ValueError):  # this is no Dask worker
+            memory.grant(dask.get_worker().memory_manager.memory_limit)
 
 
 def solve_item(job: Job, item: int, watch: Callable[[Progress], None] | None = None) -> str:
@@ -73,6 +93,7 @@ def solve_item(job: Job, item: int, watch: Callable[[Progress], None] | None = N
     """
     if job.stop_file.exists():
         return "stopped"
+    _keep_to_dask_limit()
     latest: list[Progress] = []
     abandoned = threading.Event()
     outcome: Future[Result] = Future()

@@ -1,1 +1,1 @@
-"""Measurement operators, one kind a file."""
+"""Linear maps, one kind a file."""

@@ -20,5 +20,6 @@ def adjoint_mismatch(operator: Operator, seed: int = 0) -> float:
         x, y = gaussian(rng, operator.signal_shape, dtype), gaussian(rng, operator.measurement_shape, dtype)
         there, back = operator.forward(x).astype(complex), operator.adjoint(y).astype(complex)
         typical = np.sqrt(max(energy(there), energy(back)))
-        mismatches.append(abs(np.vdot(y, there) - np.vdot(back, x)) / typical if typical else 0.0)
+        gap = np.vdot(y, there) - np.vdot(back, x)
+        mismatches.append(abs(gap.real if operator.is_real_linear else gap) / typical if typical else 0.0)
     return float(np.max(mismatches))

@@ -1,15 +1,11 @@
-"""What a solver may ask of an operator."""
+"""A linear map, and the short cuts that it may offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from math import prod
-from typing import Any
+from functools import cached_property
 
-import numpy as np
-
-from vamp_recon.arrays import Array, Shape, energy
-from vamp_recon.errors import InputError
+from vamp_recon.arrays import Array, Shape
+from vamp_recon.operators.layout import Layout
+from vamp_recon.space import Space
 
 
 class Operator(ABC):
@@ -21,15 +17,11 @@ class Operator(ABC):
 
     signal_shape: Shape
     measurement_shape: Shape
+    kind: str | None = None  # its instrument's name in the registry
     is_complex = False
+    is_real_linear = False  # A(ix) need not be iAx, and `adjoint` is for the real inner product
+    takes_real_signals = False  # although its measurements are complex
     single = False  # it computes in single precision, so the solver may as well
-    looks_random = True  # plain VAMP is worth trying on images
-    shift_invariant = False  # AᴴA is close to a convolution, which then preconditions CG
-    is_arbitrary = False  # nothing is known of its columns, which may be 0 or of any norm
-    may_miss_pixels = False  # and those that it does are to come out as 0, not to be filled in
-    noise_shows = False  # `estimate_noise` and the residual can be trusted to cover the model's error
-    cost = 10.0  # recorded nanoseconds an unknown, for the calls of one iteration; beside `Denoiser.cost`
-    calls_spent = 0  # on checking it
 
     @abstractmethod
     def forward(self, x: Array) -> Array: ...
@@ -41,18 +33,20 @@ class Operator(ABC):
         """AᴴA x."""
         return self.adjoint(self.forward(x))
 
-    @property
-    def data_shape(self) -> Shape:
-        """The shape of y in a problem file, which may hold places that were not measured."""
-        return self.measurement_shape
+    @cached_property
+    def space(self) -> Space:
+        return Space.of(self.signal_shape)
 
-    def pack(self, data: Array) -> Array:
-        """The measurements in an array of `data_shape`."""
-        return data
+    def _act_on(self, space: Space) -> None:
+        self.space, self.signal_shape = space, space.shape
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.measurement_shape, self.measurement_shape)
 
     def unpack(self, y: Array) -> Array:
-        """Measurements laid out in `data_shape`, with zeros where there are none."""
-        return y
+        """Measurements laid out as a `Problem` takes them, with zeros where there are none."""
+        return self.layout.unpack(y)
 
     def gram_diagonal(self) -> Array | None:
         """The diagonal of AAᴴ, shaped like the measurements, if the rest of it is 0."""
@@ -67,47 +61,3 @@ class Operator(ABC):
         diagonal = self.gram_diagonal()
         assert diagonal is not None
         return y / (diagonal + shift).astype(y.real.dtype, copy=False)
-
-    def impulse_response(self, dtype: np.dtype[Any]) -> Array:
-        """AᴴA of the middle pixel."""
-        impulse = np.zeros(self.signal_shape, dtype)
-        impulse[tuple(length // 2 for length in self.signal_shape)] = 1
-        return self.normal(impulse)
-
-    def support(self) -> Array | None:
-        """A mask of the pixels that the instrument can see, if the signal is known to be 0 beyond them."""
-        return None
-
-    def holdout_shape(self) -> Shape:
-        """Measurements are held out along the axes that are not 1 here, and together along the rest."""
-        return self.measurement_shape
-
-    def estimate_noise(self, y: Array) -> float | None:
-        """E|w|², from measurements that the physics says hold little else."""
-        return None
-
-    def noise_in(self, residual: Array, y: Array, rows: Array) -> float:
-        """The mean square of a fit's residual, as far as it bears on the image. `rows` marks the values in use."""
-        return energy(residual) / int(rows.sum())
-
-    def condition(self, y: Array, noise_known: bool) -> "Scan":
-        """The scan with the faults of this kind of instrument accounted for."""
-        return Scan(self, y)
-
-
-@dataclass(frozen=True)
-class Scan:
-    operator: Operator
-    y: Array
-    usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
-    whiten: Callable[..., Array] | None = None  # of (values, rows=those in use); self-adjoint
-    field_of_view: tuple[slice, ...] = ()  # where the signal that was asked for lies in the operator's
-    notes: tuple[str, ...] = ()  # what was done, for the user
-
-
-def check_signal_shape(shape: Shape, size: int | None = None) -> Shape:
-    if not 1 <= len(shape) <= 3 or min(shape) < 1:
-        raise InputError(f"/operator/shape is {shape}; give 1 to 3 positive lengths")
-    if size is not None and prod(shape) != size:
-        raise InputError(f"/operator/shape {shape} holds {prod(shape)} values, but the operator takes {size}")
-    return shape

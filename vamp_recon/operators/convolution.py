@@ -4,34 +4,35 @@ import numpy as np
 import scipy.fft
 
 from vamp_recon import threads
-from vamp_recon.arrays import Array, Shape, channel_axis
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.base import Operator, check_signal_shape
-from vamp_recon.operators.noise_floor import noise_floor, radial_frequency
+from vamp_recon.operators.base import Operator
+from vamp_recon.space import Space
 
 BOUNDARIES = ("periodic", "valid")
 
 
-def spread_kernel(kernel: Array, shape: Shape) -> Array:
-    """The kernel with an axis for each of `shape`: it blurs each colour, or else each leading index, alone."""
+def spread_kernel(kernel: Array, space: Space) -> Array:
+    """The kernel with an axis for each of the signal's: it blurs each colour, or else each leading index, alone."""
+    shape = space.shape
     if kernel.ndim > len(shape):
         raise InputError(f"/operator/kernel has shape {kernel.shape}: more axes than the signal's {shape}")
-    if kernel.ndim == 2 and channel_axis(shape) == 2:
-        return kernel[..., None]
+    if kernel.ndim == len(shape) - 1 and space.colour_axis is not None:
+        return np.expand_dims(kernel, space.colour_axis)
     return kernel.reshape((1,) * (len(shape) - kernel.ndim) + kernel.shape)
 
 
 class Convolution(Operator):
     """As scipy.ndimage.convolve(mode="wrap") or scipy.signal.convolve(mode="valid")."""
 
-    looks_random = False
-    noise_shows = True
+    kind = "convolution"
 
-    def __init__(self, kernel: Array, shape: Shape, boundary: str) -> None:
+    def __init__(self, kernel: Array, shape: Shape | Space, boundary: str) -> None:
         if boundary not in BOUNDARIES:
             raise InputError(f"/operator/boundary is {boundary!r}; use {' or '.join(BOUNDARIES)}")
-        self.signal_shape = self.measurement_shape = self._grid = check_signal_shape(shape)
-        kernel = spread_kernel(kernel, shape)
+        self._act_on(Space.of(shape))
+        shape = self.measurement_shape = self._grid = self.signal_shape
+        kernel = spread_kernel(kernel, self.space)
         self._periodic, self.is_complex = boundary == "periodic", kernel.dtype.kind == "c"
         origin = [length // 2 for length in kernel.shape]
         if not self._periodic:
@@ -65,19 +66,11 @@ class Convolution(Operator):
     def adjoint(self, y: Array) -> Array:
         return self._filter(y, self._response.conj(), self.signal_shape)
 
-    def _power_response(self) -> Array:
+    def power_response(self) -> Array:
         return abs(scipy.fft.fftn(self._wrapped(self.measurement_shape))) ** 2
 
     def gram_eigenvalues(self) -> Array | None:
-        return self._power_response() if self._periodic else None
+        return self.power_response() if self._periodic else None
 
     def solve_gram(self, y: Array, shift: float) -> Array:
         return self._filter(y, 1 / (abs(self._response) ** 2 + shift), self.measurement_shape)
-
-    def estimate_noise(self, y: Array) -> float | None:
-        """From the blur's stop band, under a window that keeps the borders from leaking into it."""
-        window = np.ones(())
-        for length in y.shape:
-            window = np.multiply.outer(window, np.hanning(length + 2)[1:-1] if length > 4 else np.ones(length))
-        powers = abs(scipy.fft.fftn((y - y.mean()) * window)) ** 2 / np.sum(window**2)
-        return noise_floor(powers, radial_frequency(y.shape), self._power_response())

@@ -7,10 +7,10 @@ import numpy as np
 
 from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape, float_type, is_single
-from vamp_recon.operators.base import Operator, check_signal_shape
+from vamp_recon.operators.base import Operator
+from vamp_recon.space import Space
 
 _BLOCK_BYTES = 2**22  # a block stays in cache between the two products of `normal`
-_NANOSECONDS_A_BYTE = 0.03
 _SHARES = 16  # blocks are dealt into this many runs, whatever the number of threads
 
 
@@ -25,11 +25,10 @@ class Rows(Protocol):
 
 
 class _Matrix(Operator):
-    is_arbitrary = True
-    may_miss_pixels = True
+    kind = "matrix"
 
-    def __init__(self, size: Shape, dtype: np.dtype[Any], shape: Shape | None, column_major: bool) -> None:
-        self.signal_shape = check_signal_shape(shape or (size[1],), size[1])
+    def __init__(self, size: Shape, dtype: np.dtype[Any], shape: Shape | Space | None, column_major: bool) -> None:
+        self._act_on(Space.of(shape or (size[1],)).holding(size[1]))
         self.measurement_shape = (size[0],)
         self.is_complex = dtype.kind == "c"
         self.single = is_single(dtype)
@@ -51,11 +50,10 @@ class DenseMatrix(_Matrix):
     """
 
     def __init__(
-        self, stored: Rows, shape: Shape | None = None, column_major: bool = False, transposed: bool = False
+        self, stored: Rows, shape: Shape | Space | None = None, column_major: bool = False, transposed: bool = False
     ) -> None:
         super().__init__(stored.shape[::-1] if transposed else stored.shape, stored.dtype, shape, column_major)
         self._stored, self._transposed = stored, transposed
-        self.cost = _NANOSECONDS_A_BYTE * self.measurement_shape[0] * self._type.itemsize
         height, width = stored.shape
         rows = max(1, _BLOCK_BYTES // (width * self._type.itemsize))
         blocks = [slice(start, min(start + rows, height)) for start in range(0, height, rows)]
@@ -102,7 +100,7 @@ class DenseMatrix(_Matrix):
 class SparseMatrix(_Matrix):
     """y = matrix @ x.ravel(), for a SciPy sparse matrix."""
 
-    def __init__(self, matrix: Any, shape: Shape | None = None, column_major: bool = False) -> None:
+    def __init__(self, matrix: Any, shape: Shape | Space | None = None, column_major: bool = False) -> None:
         super().__init__(matrix.shape, matrix.dtype, shape, column_major)
         self._matrix = matrix.astype(self._type, copy=False)
         self._transpose = self._matrix.T

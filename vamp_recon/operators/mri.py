@@ -4,9 +4,10 @@ import numpy as np
 import scipy.fft
 
 from vamp_recon import threads
-from vamp_recon.arrays import Array, Shape
+from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.operators.coils import CoilOperator
+from vamp_recon.operators.layout import Layout
 
 
 class Mri(CoilOperator):
@@ -16,16 +17,21 @@ class Mri(CoilOperator):
     `coil_axis` says whether y has that axis, which one coil need not.
     """
 
+    kind = "mri"
+
     def __init__(self, mask: Array, maps: Array | None = None, coil_axis: bool | None = None) -> None:
+        if mask.ndim != 2:
+            raise InputError(f"/operator/mask has shape {mask.shape}, but mri needs (ny, nx)")
         if not mask.any():
             raise InputError("/operator/mask is empty: no sample is marked as measured")
         if maps is not None and maps.shape[1:] != mask.shape:
             raise InputError(f"/operator/maps has shape {maps.shape}, but needs (coils, *{mask.shape})")
         self.mask, self.maps, self.signal_shape = mask, maps, mask.shape
-        self._coil_axis = maps is not None if coil_axis is None else coil_axis
         lengths = np.array(mask.shape)[:, None]
         k = np.array(np.nonzero(mask)) - lengths // 2
         self.measurement_shape = (1 if maps is None else len(maps), k.shape[1])
+        coil_axis = maps is not None if coil_axis is None else coil_axis
+        self.layout = Layout(self.measurement_shape, self.measurement_shape[:coil_axis] + mask.shape, mask)
         self.frequency = np.linalg.norm(k / lengths, axis=0)
         self._indices = np.ravel_multi_index(tuple(k % lengths), mask.shape)
         self._phases = np.exp(2j * np.pi * np.sum(k * (lengths // 2) / lengths, axis=0))
@@ -33,18 +39,6 @@ class Mri(CoilOperator):
         varying = [axis for axis in (0, 1) if np.diff(mask, axis=axis).any()]
         self._axes = varying or [0]
         self._unshifted_mask = np.fft.ifftshift(mask).astype(np.float32)
-
-    @property
-    def data_shape(self) -> Shape:
-        return self.measurement_shape[: self._coil_axis] + self.signal_shape
-
-    def pack(self, data: Array) -> Array:
-        return np.ascontiguousarray(data.reshape(-1, *self.signal_shape)[:, self.mask])
-
-    def unpack(self, y: Array) -> Array:
-        data = np.zeros((len(y), *self.signal_shape), y.dtype)
-        data[:, self.mask] = y
-        return data.reshape(self.data_shape)
 
     def _sample(self, image: Array) -> Array:
         samples = scipy.fft.fft2(image, norm="ortho", workers=threads.count()).ravel()[self._indices]

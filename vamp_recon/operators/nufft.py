@@ -10,12 +10,13 @@ import scipy.fft
 from vamp_recon.arrays import Array, Shape, is_single
 from vamp_recon.errors import InputError
 from vamp_recon.operators.coils import CoilOperator
+from vamp_recon.operators.layout import Layout
 
 
 class Nufft(CoilOperator):
     """`Mri`'s transform at `coords` (..., 2), which are (ky, kx) in cycles per field of view."""
 
-    shift_invariant = True
+    kind = "nufft"
 
     def __init__(self, coords: Array, shape: Shape, maps: Array | None = None, coil_axis: bool | None = None) -> None:
         if len(shape) != 2 or min(shape) < 2:
@@ -35,19 +36,9 @@ class Nufft(CoilOperator):
         self.measurement_shape = (1 if maps is None else len(maps), len(points))
         self._cycles = points / shape
         self.frequency = np.linalg.norm(self._cycles, axis=1)
-        self._coil_axis = maps is not None if coil_axis is None else coil_axis
-        self._layout = coords.shape[:-1]
+        coil_axis = maps is not None if coil_axis is None else coil_axis
+        self.layout = Layout(self.measurement_shape, self.measurement_shape[:coil_axis] + coords.shape[:-1])
         self._plans: dict[tuple[int, np.dtype[Any]], Any] = {}
-
-    @property
-    def data_shape(self) -> Shape:
-        return self.measurement_shape[: self._coil_axis] + self._layout
-
-    def pack(self, data: Array) -> Array:
-        return data.reshape(self.measurement_shape)
-
-    def unpack(self, y: Array) -> Array:
-        return y.reshape(self.data_shape)
 
     def _execute(self, kind: int, values: Array) -> Array:
         """A type 1 (points to grid) or type 2 (grid to points) transform."""

@@ -10,7 +10,8 @@ import scipy.fft
 
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.base import Operator, check_signal_shape
+from vamp_recon.operators.base import Operator
+from vamp_recon.space import Space
 
 
 def hadamard(x: Array) -> Array:
@@ -43,10 +44,12 @@ def _check_indices(name: str, indices: Array, size: int) -> None:
 class Transform(Operator):
     """y = gains * T(signs * x.ravel()[permutation])[rows]."""
 
+    kind = "transform"
+
     def __init__(
         self,
         transform: str,
-        shape: Shape,
+        shape: Shape | Space,
         rows: Array,
         permutation: Array | None = None,
         signs: Array | None = None,
@@ -55,7 +58,8 @@ class Transform(Operator):
     ) -> None:
         if transform not in TRANSFORMS:
             raise InputError(f"/operator/transform is {transform!r}; use one of {', '.join(TRANSFORMS)}")
-        self.signal_shape, self.measurement_shape = check_signal_shape(shape), rows.shape
+        self._act_on(Space.of(shape))
+        shape, self.measurement_shape = self.signal_shape, rows.shape
         size = self._size = prod(shape)
         if transform == "hadamard" and size & (size - 1):
             raise InputError(f"/operator/shape {shape} holds {size} values, but hadamard needs a power of two")
@@ -78,7 +82,7 @@ class Transform(Operator):
         self.is_complex = transform == "dft" or any(
             np.iscomplexobj(values) for values in (signs, gains) if values is not None
         )
-        self.looks_random = signs is not None or permutation is not None
+        self.is_coded = signs is not None or permutation is not None
         self._diagonal = None
         if not self._repeats and (signs is None or np.allclose(abs(signs), 1)):
             self._diagonal = np.ones(rows.size) if gains is None else abs(gains).astype(float) ** 2

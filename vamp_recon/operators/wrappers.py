@@ -1,7 +1,6 @@
 """Operators made from another: weighted rows, and real signals under complex operators or the reverse."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -10,20 +9,12 @@ from vamp_recon.operators.base import Operator
 
 
 class Wrapper(Operator):
+    """Takes its inner operator's spaces and precision."""
+
     def __init__(self, inner: Operator) -> None:
-        self.inner = inner
-        self.signal_shape, self.measurement_shape = inner.signal_shape, inner.measurement_shape
-        self.is_complex, self.single = inner.is_complex, inner.single
-        self.looks_random, self.shift_invariant = inner.looks_random, inner.shift_invariant
-        self.is_arbitrary, self.calls_spent = inner.is_arbitrary, inner.calls_spent
-        self.may_miss_pixels = inner.may_miss_pixels
-        self.cost, self.noise_shows = inner.cost, inner.noise_shows
-
-    def support(self) -> Array | None:
-        return self.inner.support()
-
-    def noise_in(self, residual: Array, y: Array, rows: Array) -> float:
-        return self.inner.noise_in(residual, y, rows)
+        self._act_on(inner.space)
+        self.inner, self.measurement_shape = inner, inner.measurement_shape
+        self.is_complex, self.is_real_linear, self.single = inner.is_complex, inner.is_real_linear, inner.single
 
 
 class Weighted(Wrapper):
@@ -56,10 +47,6 @@ class Filtered(Wrapper):
 
     def adjoint(self, y: Array) -> Array:
         return self.inner.adjoint(self._whiten(y))
-
-    def impulse_response(self, dtype: np.dtype[Any]) -> Array:
-        """Without the filter: the middle pixel of a CT image looks like a stripe, and so is not typical."""
-        return self.inner.impulse_response(dtype)
 
 
 class Scaled(Wrapper):
@@ -117,7 +104,7 @@ def as_pairs(values: Array) -> Array:
     return np.ascontiguousarray(values)[..., None].view(values.real.dtype)
 
 
-def _from_pairs(pairs: Array) -> Array:
+def from_pairs(pairs: Array) -> Array:
     return np.ascontiguousarray(pairs).view(float_type(is_single(pairs.dtype), True))[..., 0]
 
 
@@ -126,16 +113,19 @@ class OnRealSignals(Wrapper):
 
     def __init__(self, inner: Operator) -> None:
         super().__init__(inner)
-        self.is_complex, self.measurement_shape = False, (*inner.measurement_shape, 2)
+        self.is_complex = self.is_real_linear = False
+        self.measurement_shape = (*inner.measurement_shape, 2)
 
     def forward(self, x: Array) -> Array:
         return as_pairs(self.inner.forward(x + 0j))
 
     def adjoint(self, y: Array) -> Array:
-        return self.inner.adjoint(_from_pairs(y)).real.copy()
+        return self.inner.adjoint(from_pairs(y)).real.copy()
 
     def normal(self, x: Array) -> Array:
         return self.inner.normal(x + 0j).real.copy()
 
-    def noise_in(self, residual: Array, y: Array, rows: Array) -> float:
-        return self.inner.noise_in(_from_pairs(residual), _from_pairs(y), rows[..., 0]) / 2
+
+def on_numbers_like(operator: Operator, values: Array) -> Operator:
+    """The operator, made to take complex values if these are."""
+    return OnComplexSignals(operator) if values.dtype.kind == "c" and not operator.is_complex else operator

@@ -15,7 +15,7 @@ class EvenColumns(Wrapper):
 
     def __init__(self, inner: Operator, scales: Array) -> None:
         super().__init__(inner)
-        self.scales, self.calls_spent = scales, inner.calls_spent + _PROBES
+        self.scales = scales
 
     def forward(self, x: Array) -> Array:
         return self.inner.forward(np.multiply(x, self.scales, dtype=x.dtype))
@@ -29,8 +29,6 @@ class EvenColumns(Wrapper):
 
 def with_even_columns(operator: Operator, seed: int) -> tuple[Operator, int]:
     """The operator, rescaled if its columns clearly differ, and the calls spent on finding out whether they do."""
-    if not operator.is_arbitrary:
-        return operator, 0
     rng, dtype = np.random.default_rng([seed, 7]), float_type(operator.single, operator.is_complex)
 
     def energies(probes: int) -> Array:
@@ -47,4 +45,4 @@ def with_even_columns(operator: Operator, seed: int) -> tuple[Operator, int]:
         return operator, 2 * _TRIAL_PROBES
     norms = np.sqrt(energies(_PROBES))
     typical = np.median(norms[seen])
-    return EvenColumns(operator, typical / np.maximum(norms, 1e-3 * typical)), 2 * _TRIAL_PROBES
+    return EvenColumns(operator, typical / np.maximum(norms, 1e-3 * typical)), 2 * _TRIAL_PROBES + _PROBES

@@ -12,7 +12,7 @@ def mixes(system: System) -> bool:
     """Whether AᴴA turns an impulse and a ramp into themselves plus what looks like white Gaussian noise."""
     import scipy.fft  # most runs never get here, and some need no FFT otherwise
 
-    if not system.operator.looks_random or system.unseen is not None:
+    if not system.traits.looks_random or system.unseen is not None:
         return False
     impulse = np.zeros(system.shape, system.dtype)
     impulse[tuple(length // 2 for length in system.shape)] = 1

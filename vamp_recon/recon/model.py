@@ -7,12 +7,13 @@ from math import prod
 
 import numpy as np
 
-from vamp_recon.arrays import Array, energy, float_type, is_image, is_single
+from vamp_recon.arrays import Array, energy, is_single
 from vamp_recon.errors import InputError
-from vamp_recon.operators.base import Operator, Scan
-from vamp_recon.operators.wrappers import Filtered, OnComplexSignals, OnRealSignals, Weighted, as_pairs
+from vamp_recon.operators.base import Operator
+from vamp_recon.operators.wrappers import Filtered, OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
 from vamp_recon.recon.columns import EvenColumns, with_even_columns
-from vamp_recon.recon.problem import Problem
+from vamp_recon.recon.noise_level import NoiseLevel
+from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.system import System
 from vamp_recon.settings import Settings
 
@@ -48,9 +49,7 @@ class Holdout:
 class Model:
     system: System
     y: Array
-    noise_var: float | None  # as given
-    physical_noise_var: float | None  # estimated from y, where none was given
-    least_noise_var: float  # what rounding leaves of noiseless data
+    noise: NoiseLevel
     nonnegative: bool
     signal_unit: float  # one unit of x here, in the user's units
     noise_unit: float  # the same for a noise variance
@@ -63,7 +62,13 @@ class Model:
 
     @property
     def is_image(self) -> bool:
-        return is_image(self.system.shape)
+        return self.system.space.is_image
+
+    def first_noise_var(self, unexplained: float) -> float:
+        return self.noise.first(unexplained, self.system.measurements)
+
+    def next_noise_var(self, noise_var: float, fitted: Array, variance: float, least_freedom: float) -> float:
+        return self.noise.next(self.system, self.y, noise_var, fitted, variance, least_freedom)
 
     def in_own_units(self, signal: Array) -> Array:
         """A signal of the solver's, as the user is to get it."""
@@ -82,60 +87,62 @@ class ModelMaker:
         self._systems: dict[bool, tuple[tuple[object, ...], System]] = {}
         self._evened: tuple[Operator, Operator, int] | None = None
 
-    def __call__(self, problem: Problem, even_columns: bool = False) -> Model:
-        """`even_columns` suits a prior on single samples, for which rescaling each one changes little."""
-        settings, probes = self._settings, 0
-        stated = problem.noise_var if settings.noise_var is None else settings.noise_var
-        complex_data = problem.operator.is_complex or problem.y.dtype.kind == "c"
-        single = problem.operator.single or is_single(problem.y.dtype)
-        y = problem.operator.pack(problem.y).astype(float_type(False, complex_data))
-        peak = float(abs(y).max()) or 1.0
-        scan = problem.operator.condition((y / peak).astype(float_type(single, complex_data)), stated is not None)
-        if even_columns:
+    def __call__(self, scan: Scan, even_columns: bool = False, rehearse: bool = False) -> Model:
+        """`even_columns` suits a prior on single samples, for which rescaling each one changes little.
+
+        With `rehearse`, the model also has a share of y held out, if there is enough of it.
+        """
+        likelihood, probes = scan.likelihood, 0
+        if even_columns and scan.traits.is_arbitrary:
             if self._evened is None or self._evened[0] is not scan.operator:
-                self._evened = scan.operator, *with_even_columns(scan.operator, settings.seed)
-            scan, probes = replace(scan, operator=self._evened[1]), self._evened[2]
-        physical = scan.operator.estimate_noise(scan.y) if stated is None else None
-        noise_var, weights = (None, np.ones(())) if stated is None else _whitening(problem.operator, stated)
+                self._evened = scan.operator, *with_even_columns(scan.operator, self._settings.seed)
+            _, evened, probes = self._evened
+            scan = replace(scan, operator=evened, as_measured=(evened, scan.as_measured[1]))
+        pseudo_y, weights = likelihood.pseudo_data(scan.y, scan.y)
+        scan = replace(scan, y=pseudo_y)
         if scan.usable is not None:
             weights = weights * scan.usable
-        held, rehearsed = self._held_out(scan.operator, noise_known=stated is not None)
+        held, rehearsed = self._held_out(scan, rehearse)
         if held is not None:
             weights = weights * ~held
 
-        parts = 2 if complex_data and not problem.is_complex else 1
+        parts = 2 if scan.y.dtype.kind == "c" and not scan.is_complex else 1
         system, y = self._prepared(scan, weights, parts)
         scale = (energy(y) / system.trace) ** 0.5 or 1.0
-        whole = _on_own_numbers(scan)
+        unit = scan.unit * scale
 
-        def holdout(mask: Array, whiten: Callable[..., Array] | None = None) -> Holdout:
-            mask = np.broadcast_to(mask if scan.usable is None else mask & scan.usable, scan.y.shape)
-            return Holdout(whole, scan.y, mask, scale, system.gain, whiten)
+        def holdout(operator: Operator, y: Array, mask: Array, whiten: Callable[..., Array] | None = None) -> Holdout:
+            return Holdout(on_numbers_like(operator, y), y, np.broadcast_to(mask, y.shape), scale, system.gain, whiten)
 
+        noise = NoiseLevel(
+            given=None if likelihood.variance is None else likelihood.variance / parts / unit / unit,
+            physical=None if likelihood.floor is None else likelihood.floor / parts / scale**2,
+            least=(1e-10 if is_single(y.dtype) else 1e-14) * system.trace / system.measurements,
+            noise_in=likelihood.noise_in if parts == 1 else partial(_noise_in_pairs, likelihood.noise_in),
+            shows=likelihood.shows,
+        )
         model = Model(
             system=system,
             y=y / scale,
-            noise_var=None if noise_var is None else noise_var / parts / (peak * scale) / (peak * scale),
-            physical_noise_var=None if physical is None else physical / parts / scale**2,
-            least_noise_var=(1e-10 if single else 1e-14) * system.trace / system.measurements,
-            nonnegative=problem.nonnegative,
-            signal_unit=peak * scale * system.gain,
-            noise_unit=parts * (peak * scale) * (peak * scale),
+            noise=noise,
+            nonnegative=scan.nonnegative,
+            signal_unit=unit * system.gain,
+            noise_unit=parts * unit * unit,
             field_of_view=scan.field_of_view,
             column_scales=scan.operator.scales if isinstance(scan.operator, EvenColumns) else None,
             setup_calls=probes,
             notes=scan.notes + _unseen_note(system),
-            holdout=None if held is None else holdout(held),
+            holdout=None if held is None else holdout(*scan.as_measured, held),
         )
         if rehearsed is None:
             return model
         fewer, y = self._prepared(scan, weights * ~rehearsed, parts, system)
-        return replace(
-            model, rehearsal=replace(model, system=fewer, y=y / scale, holdout=holdout(rehearsed, scan.whiten))
-        )
+        scored = rehearsed if scan.usable is None else rehearsed & scan.usable
+        unseen = holdout(scan.operator, scan.y, scored, scan.whiten)
+        return replace(model, rehearsal=replace(model, system=fewer, y=y / scale, holdout=unseen))
 
     def _prepared(self, scan: Scan, weights: Array, parts: int, like: System | None = None) -> tuple[System, Array]:
-        operator, y = _on_own_numbers(scan), scan.y
+        operator, y = on_numbers_like(scan.operator, scan.y), scan.y
         rows = np.broadcast_to(weights > 0, y.shape)
         if weights.ndim:
             operator, y = Weighted(operator, weights.astype(y.real.dtype)), (y * weights).astype(y.dtype)
@@ -146,25 +153,18 @@ class ModelMaker:
             operator, y, rows = OnRealSignals(operator), as_pairs(y), np.stack([rows, rows], -1)
         slot, key = like is None, (scan.operator, scan.whiten, y.dtype, parts, weights.shape, weights.tobytes())
         if slot not in self._systems or self._systems[slot][0] != key:
-            self._systems[slot] = key, System(operator, rows, y.dtype, self._settings.seed, like)
+            self._systems[slot] = key, System(operator, scan.traits, rows, y.dtype, self._settings.seed, like)
         return self._systems[slot][1], y
 
-    def _held_out(self, operator: Operator, noise_known: bool) -> tuple[Array | None, Array | None]:
-        """Masks of what --holdout keeps aside, and of what the search for the noise level does."""
-        settings, shape = self._settings, operator.holdout_shape()
+    def _held_out(self, scan: Scan, rehearse: bool) -> tuple[Array | None, Array | None]:
+        """Masks of what --holdout keeps aside, and of what the rehearsal does."""
+        settings, shape = self._settings, scan.traits.holdout_shape or scan.y.shape
         groups = prod(shape)
         if settings.holdout and groups < 2:
             raise InputError("--holdout needs at least two measurements, or two views in CT")
         held = max(1, round(settings.holdout * groups)) if settings.holdout else 0
         rehearsed = round(_REHEARSAL_SHARE * groups)
-        if (
-            noise_known
-            or operator.noise_shows
-            or not is_image(operator.signal_shape)
-            or settings.algorithm != "cg-vamp"
-            or settings.cg_drop is not None
-            or rehearsed * prod(operator.measurement_shape) < _LEAST_REHEARSED * groups
-        ):
+        if not rehearse or rehearsed * scan.y.size < _LEAST_REHEARSED * groups:
             rehearsed = 0
         if not held + rehearsed:
             return None, None
@@ -173,23 +173,10 @@ class ModelMaker:
 
 
 def _unseen_note(system: System) -> tuple[str, ...]:
-    if system.unseen is None or not system.operator.is_arbitrary:
+    if system.unseen is None or not system.traits.is_arbitrary:
         return ()
     return (f"no measurement sees {system.unseen.sum()} of the unknowns, which are 0; the kind `mask` fills in holes",)
 
 
-def _on_own_numbers(scan: Scan) -> Operator:
-    return (
-        OnComplexSignals(scan.operator) if scan.y.dtype.kind == "c" and not scan.operator.is_complex else scan.operator
-    )
-
-
-def _whitening(operator: Operator, noise_var: float | Array) -> tuple[float, Array]:
-    """A typical variance, and the weights that give it to every measurement."""
-    if np.ndim(noise_var) == 0:
-        return float(noise_var), np.ones(())
-    variances = operator.pack(np.broadcast_to(noise_var, operator.data_shape)).astype(float)
-    if variances.min() == variances.max():
-        return float(variances.flat[0]), np.ones(())
-    typical = float(np.median(variances[variances > 0]))
-    return typical, np.sqrt(typical / np.maximum(variances, 1e-4 * typical))
+def _noise_in_pairs(noise_in: Callable[[Array, Array, Array], float], residual: Array, y: Array, rows: Array) -> float:
+    return noise_in(from_pairs(residual), from_pairs(y), rows[..., 0]) / 2

@@ -4,37 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, require_finite
 from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 
 
-def require_finite(name: str, values: Array, used: Array | None = None) -> None:
-    """Refuse NaN or infinity, wherever `used` is set."""
-    bad = ~np.isfinite(values)
-    if used is not None:
-        bad &= used
-    if bad.any():
-        first = ", ".join(map(str, np.unravel_index(bad.argmax(), bad.shape)))
-        raise InputError(
-            f"{name} holds {bad.sum()} NaN or infinite value(s), the first at [{first}]; mend or drop them"
-        )
-
-
 @dataclass(frozen=True)
 class Problem:
-    """y = A x + w. `y` has the operator's `data_shape`, and `noise_var` is E|w|²: a number, or broadcastable to y."""
+    """y = A x + w. `y` is laid out as by `operator.unpack`. `noise_var` is E|w|²: a number, or broadcastable to y."""
 
     operator: Operator
     y: Array
     noise_var: float | Array | None = None
     nonnegative: bool = False
     real: bool = False
+    reference: Array | None = None  # in a batch, the y on which corrections that the items share are estimated
 
     def __post_init__(self) -> None:
         operator = self.operator
-        if self.y.shape != operator.data_shape:
-            raise InputError(f"/y has shape {self.y.shape}, but the operator yields {operator.data_shape}")
+        if self.y.shape != operator.layout.shape:
+            raise InputError(f"/y has shape {self.y.shape}, but the operator yields {operator.layout.shape}")
         used = operator.unpack(np.ones(operator.measurement_shape, bool))
         require_finite("/y", self.y, used)
         if self.noise_var is None:
@@ -52,4 +41,5 @@ class Problem:
     @property
     def is_complex(self) -> bool:
         """Whether the signal is."""
-        return not (self.real or self.nonnegative) and (self.operator.is_complex or self.y.dtype.kind == "c")
+        is_real = self.real or self.nonnegative or self.operator.takes_real_signals
+        return not is_real and (self.operator.is_complex or self.y.dtype.kind == "c")

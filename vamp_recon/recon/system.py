@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from vamp_recon.arrays import Array, energy, gaussian, is_image, random_signs
+from vamp_recon.arrays import Array, energy, gaussian, random_signs
 from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
-from vamp_recon.operators.wrappers import Scaled
-from vamp_recon.recon.preconditioner import Circulant
-from vamp_recon.recon.spectrum import Quadrature, Spectrum, exact_quadrature, lanczos_quadrature
+from vamp_recon.operators.wrappers import Filtered, Scaled
+from vamp_recon.recon.linalg.preconditioner import Circulant
+from vamp_recon.recon.linalg.spectrum import Quadrature, Spectrum, exact_quadrature, lanczos_quadrature
+from vamp_recon.recon.scan import Traits
 
 _EXACT_UP_TO = 400  # a Gram matrix this small costs no more to write out than to probe
+
+
+def _impulse_response(operator: Operator, dtype: np.dtype[Any]) -> Array:
+    """AᴴA of the middle pixel, without any filter: in CT that pixel looks like a stripe, and so is not typical."""
+    impulse = np.zeros(operator.signal_shape, dtype)
+    impulse[tuple(length // 2 for length in operator.signal_shape)] = 1
+    return (operator.inner if isinstance(operator, Filtered) else operator).normal(impulse)
 
 
 class System:
@@ -23,14 +31,21 @@ class System:
     """
 
     def __init__(
-        self, operator: Operator, rows: Array, dtype: np.dtype[Any], seed: int, like: "System | None" = None
+        self,
+        operator: Operator,
+        traits: Traits,
+        rows: Array,
+        dtype: np.dtype[Any],
+        seed: int,
+        like: "System | None" = None,
     ) -> None:
         self.operator, self.dtype, self.rows, self._seed = operator, dtype, rows, seed
+        self.traits, self.space = traits, operator.space
         self.shape, self.measurements = operator.signal_shape, int(rows.sum())
-        self.calls = 0 if like else operator.calls_spent
-        support = operator.support()
+        self.calls = 0 if like else traits.calls_spent
+        support = traits.support
         self.support = None if support is None or support.all() else support
-        self.unseen = self._unseen() if operator.may_miss_pixels and like is None else None
+        self.unseen = self._unseen() if traits.may_miss_pixels and like is None else None
         self.unknowns = prod(self.shape) if self.support is None else int(self.support.sum())
         self.trace = self._trace()  # tr(AAᴴ)
         if not 0 < self.trace < np.inf:
@@ -43,8 +58,8 @@ class System:
         self.is_exact = self.operator.gram_eigenvalues() is not None
         self.flat_response = self.forward(self.constant(1))
         self._circulant = None
-        if operator.shift_invariant and not self.is_exact:
-            response, self.calls = operator.impulse_response(dtype) * self.gain**2, self.calls + 2
+        if traits.shift_invariant and not self.is_exact:
+            response, self.calls = _impulse_response(operator, dtype) * self.gain**2, self.calls + 2
             self._circulant = Circulant(response, self.trace / min(self.measurements, self.unknowns))
         self.setup_calls = self.calls
 
@@ -106,13 +121,13 @@ class System:
         wide = self.measurements < self.unknowns
         gram, live = (self.gram, self.rows) if wide else (self.normal, self.constant(1) != 0)
         count = min(self.measurements, self.unknowns)
-        if count <= _EXACT_UP_TO:
+        if count <= _EXACT_UP_TO and not self.operator.is_real_linear:
             index = np.arange(live.size).reshape(live.shape)
             columns = [gram((index == at).astype(self.dtype))[live] for at in index[live]]
             return (exact_quadrature(np.linalg.eigvalsh(np.array(columns, np.result_type(self.dtype, float))), count),)
         # Plain VAMP on a 1-D signal runs near its limits and needs γ to a percent or two. Images do not.
         probes, steps = int(np.clip(2**15 // count, 2, 16)), 100
-        if is_image(self.shape):
+        if self.space.is_image:
             probes, steps = int(np.clip(2**12 // count, 1, 8)), 20 if wide else 8
         rng = np.random.default_rng([self._seed, 2])
         return tuple(

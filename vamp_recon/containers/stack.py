@@ -1,0 +1,19 @@
+"""An array that is written a piece at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from vamp_recon.arrays import Array
+
+
+@dataclass(frozen=True)
+class Stack:
+    """An array that is written an index of its leading axis at a time, so that it need not fit in memory."""
+
+    length: int
+    parts: Iterable[Array]
+
+
+def one_or_stack(length: int, parts: Iterable[Array]) -> Array | Stack:
+    """The only part, or a batch of them."""
+    return next(iter(parts)) if length == 1 else Stack(length, parts)

@@ -1,1 +1,0 @@
-"""Other programs' formats. Each importer returns the fields of a problem file."""

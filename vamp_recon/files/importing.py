@@ -1,0 +1,51 @@
+"""Tell a source's format, and write its problem file."""
+
+from pathlib import Path
+
+from vamp_recon.containers.output import check_target
+from vamp_recon.containers.source import blaming
+from vamp_recon.errors import InputError
+from vamp_recon.files.problem_file import ProblemFile, ReadOptions
+from vamp_recon.files.problem_writer import write_problem
+from vamp_recon.instruments.base import Fields
+from vamp_recon.instruments.registry import KINDS, instrument_of
+from vamp_recon.instruments.request import Request, is_cfl, split_name
+
+
+def _read(request: Request) -> Fields:
+    offers = (instrument_of(kind).import_from(request) for kind in KINDS)
+    if (fields := next(filter(None, offers), None)) is not None:
+        return fields
+    names = request.root.names() if request.root else []
+    if {name.lower() for name in names} >= {"y", "operator"}:
+        raise InputError("is a problem file already; pass it to `vamp-recon run`")
+    raise InputError(
+        f"is not Data Exchange, NXtomo, ISMRMRD or fastMRI (it holds {', '.join(names[:20])}); "
+        "for plain arrays, say what measured them with --matrix, --angles, --maps, --mask or --coords"
+    )
+
+
+def import_problem(request: Request, output: Path, force: bool) -> None:
+    named = [split_name(text)[0] for text in (request.source, *request.arrays.values())]
+    inputs = named + [path.with_suffix(suffix) for path in named if is_cfl(path) for suffix in (".cfl", ".hdr")]
+    check_target(output, force, inputs)
+
+    def check(written: Path) -> None:
+        try:
+            with ProblemFile(written, ReadOptions(max_memory=1)) as file:
+                file.problem(file.items // 2)
+                file.truth(file.items // 2)
+        except InputError as error:
+            raise InputError(f"as a problem, {str(error).removeprefix(f'{written}: ')}") from error
+
+    with request.files, blaming(named[0]):
+        fields, truth = _read(request), request.optional("truth")
+        given = {
+            "noise_var": request.noise_var,
+            "nonnegative": request.nonnegative,
+            "x_true": truth and truth.numbers(),
+        }
+        check_target(output, force, [path for source in request.opened for path in source.paths])
+        write_problem(
+            output, fields | {name: value for name, value in given.items() if value is not None}, force, check
+        )

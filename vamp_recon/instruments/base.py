@@ -1,0 +1,61 @@
+"""The record that describes a kind of measurement."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vamp_recon.arrays import Array
+from vamp_recon.recon.likelihood import mean_square
+from vamp_recon.recon.scan import Scan, Traits
+
+if TYPE_CHECKING:  # they import this module
+    from vamp_recon.instruments.reading import Context, Reading
+    from vamp_recon.instruments.request import Request
+    from vamp_recon.instruments.simulation import Design
+
+Fields = dict[str, Any]  # of a problem file, or of its /operator group
+
+
+@dataclass(frozen=True)
+class Correction:
+    """`apply` returns the corrected scan and what it did, or None if the scan does not need it.
+
+    A `shared` one concerns the instrument and not the object, so `apply` takes the scan of the batch's reference
+    item and returns the function that corrects any item.
+    """
+
+    name: str
+    apply: Callable[[Scan], Any]
+    shared: bool = False
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`build` returns the /operator fields and the operator."""
+
+    build: Callable[["Design", np.random.Generator], tuple[Fields, Any]]
+    sampling: float
+    side: int = 256
+    snr_ignores_mean: bool = False  # where y is mostly the signal's mean, which says nothing of the rest
+    stored_as: type | None = None
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """Functions that take an operator are given one of this instrument's own class."""
+
+    read: Callable[["Context"], "Reading"] | None = None
+    traits: Callable[[Any], Traits] = lambda _: Traits()
+    corrections: tuple[Correction, ...] = ()  # in the order in which they are applied
+    estimate_noise: Callable[[Any, Array], float | None] = lambda *_: None  # E|w|², from where y holds little else
+    noise_in: Callable[[Array, Array, Array], float] = mean_square  # see `Gaussian`
+    noise_shows: bool = False
+    simulations: Mapping[str, Simulation] = field(default_factory=dict)
+    import_from: Callable[["Request"], Fields | None] = lambda _: None  # None for a source that is not its own
+
+
+def listed(places: Any, most: int = 8) -> str:
+    """The first few of these indices, for a note."""
+    return ", ".join(map(str, places[:most])) + ", ..." * (len(places) > most)

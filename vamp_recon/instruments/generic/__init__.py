@@ -1,0 +1,1 @@
+"""Kinds that stand for no one scanner."""

@@ -1,0 +1,68 @@
+"""The first stage of a run, and the only one that changes y."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from vamp_recon.arrays import Array, float_type, is_single
+from vamp_recon.errors import InputError
+from vamp_recon.instruments.base import Correction
+from vamp_recon.instruments.registry import instrument_of
+from vamp_recon.operators.base import Operator
+from vamp_recon.recon.likelihood import Gaussian, stated_noise
+from vamp_recon.recon.problem import Problem
+from vamp_recon.recon.scan import Scan
+from vamp_recon.settings import Settings
+
+
+def allowed_corrections(kind: str | None, names: Sequence[str]) -> list[Correction]:
+    """Those of this kind's corrections that --corrections lets through."""
+    offered = instrument_of(kind).corrections
+    if tuple(names) in (("auto",), ("none",)):
+        return list(offered) if names[0] == "auto" else []
+    if unknown := [name for name in names if name not in [each.name for each in offered]]:
+        there = ", ".join(each.name for each in offered) or "none"
+        raise InputError(f"--corrections: this kind has no {unknown[0]!r} (it has {there}); or pass auto or none alone")
+    return [each for each in offered if each.name in names]
+
+
+class Preparer:
+    """Prepares one problem after another. Shared corrections are kept while the operator stays the same."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._operator: Operator | None = None
+        self._shared: dict[tuple[str, bool], Callable[[Scan], tuple[Scan, str] | None]] = {}
+
+    def __call__(self, problem: Problem) -> Scan:
+        if problem.operator is not self._operator:
+            self._operator, self._shared = problem.operator, {}
+        scan, instrument = self._as_measured(problem, problem.y), instrument_of(problem.operator.kind)
+        for correction in allowed_corrections(problem.operator.kind, self._settings.corrections):
+            apply = self._fitted(correction, problem, scan) if correction.shared else correction.apply
+            if (outcome := apply(scan)) is not None:
+                scan = replace(outcome[0], notes=(*scan.notes, f"{outcome[1]} ({correction.name})"))
+        if scan.likelihood.variance is None:
+            floor = instrument.estimate_noise(scan.operator, scan.y)
+            scan = replace(scan, likelihood=replace(scan.likelihood, floor=floor))
+        return scan
+
+    def _fitted(
+        self, correction: Correction, problem: Problem, scan: Scan
+    ) -> Callable[[Scan], tuple[Scan, str] | None]:
+        key = correction.name, scan.likelihood.variance is None
+        if key not in self._shared:
+            self._shared[key] = correction.apply(
+                scan if problem.reference is None else self._as_measured(problem, problem.reference)
+            )
+        return self._shared[key]
+
+    def _as_measured(self, problem: Problem, data: Array) -> Scan:
+        operator, instrument = problem.operator, instrument_of(problem.operator.kind)
+        complex_data = operator.is_complex or data.dtype.kind == "c"
+        y = operator.layout.pack(data).astype(float_type(False, complex_data))
+        unit = float(abs(y).max()) or 1.0  # so that single precision is far from its limits
+        y = (y / unit).astype(float_type(operator.single or is_single(data.dtype), complex_data))
+        stated = problem.noise_var if self._settings.noise_var is None else self._settings.noise_var
+        likelihood = Gaussian(*stated_noise(operator.layout, stated), instrument.noise_in, instrument.noise_shows)
+        traits = instrument.traits(operator)
+        return Scan(operator, y, unit, (operator, y), traits, likelihood, problem.nonnegative, problem.is_complex)

@@ -1,0 +1,94 @@
+"""What every kind uses to read its `/operator` fields."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from vamp_recon import memory
+from vamp_recon.arrays import Array, Shape
+from vamp_recon.containers.fields import Field, Group
+from vamp_recon.errors import InputError
+from vamp_recon.operators.base import Operator
+from vamp_recon.space import Space
+
+MOST_UNKNOWNS = 2**28
+WORKING_BYTES = 100  # an unknown: the least that any run needs
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a kind's builder reads from."""
+
+    fields: Group
+    y: Field
+    column_major: bool
+    max_memory: int
+    factory: str | None = None  # of --operator
+
+    def shape(self, required: bool = False) -> Shape | None:
+        field = self.fields.field("shape") if required else self.fields.optional("shape")
+        if field is None:
+            return None
+        shape = tuple(field.integers().tolist())
+        if self.column_major and len(shape) == 2 and 1 in shape:  # MATLAB's size() of a vector
+            shape = (shape[0] * shape[1],)
+        return within_limits(Space.of(shape).shape)
+
+    @property
+    def axes(self) -> tuple[str, ...] | None:
+        field = self.fields.optional("axes")
+        return tuple(re.findall(r"[^\s,;]", field.word())) if field else None
+
+    def space(self, shape: Shape) -> Space:
+        """A signal of this shape, with the axes and spacing that the file declares."""
+        spacing = self.fields.optional("spacing")
+        steps = tuple(spacing.vector(real=True).tolist()) if spacing else None
+        return Space(within_limits(shape), self.axes or Space.of(shape).axes, steps)
+
+    def has_batch(self, item_shape: Shape) -> bool:
+        """Whether y has one more leading axis than this. A vector may be a row or a column."""
+        shape = self.y.shape
+        if shape == item_shape or (len(item_shape) == 1 and self.y.is_vector and self.y.size == item_shape[0]):
+            return False
+        if shape[1:] == item_shape:
+            return True
+        mend = ""
+        if shape[:-1] == item_shape:
+            mend = "; the items of a batch go along the first axis"
+        if len(shape) > 1 and item_shape in (shape[::-1], shape[::-1][1:]):
+            mend += "; if a column-major program such as Julia wrote the file, pass --column-major"
+        raise InputError(f"/y has shape {shape}, but the operator yields {item_shape}{mend}")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The operator of each item, which `operator_for` gives from the item's index and its y."""
+
+    space: Space
+    data_shape: Shape
+    is_batch: bool
+    is_complex: bool
+    operator_for: Callable[[int, Array], Operator]
+    items_share_noise: bool = False  # one operator serves every item, and corrects for the noise's correlation
+
+
+def within_limits(shape: Shape) -> Shape:
+    unknowns = float(np.prod(shape, dtype=float))
+    if unknowns > MOST_UNKNOWNS:
+        raise InputError(f"/operator/shape {shape} has {unknowns:.3g} unknowns; the limit is {MOST_UNKNOWNS:,}")
+    memory.require(f"a signal of /operator/shape {shape}", WORKING_BYTES * unknowns)
+    return shape
+
+
+def shared(context: Context, operator: Operator) -> Reading:
+    """For a kind whose items all have this operator."""
+    shape, space = operator.layout.shape, context.space(operator.signal_shape)
+    return Reading(
+        space,
+        shape,
+        context.has_batch(shape),
+        operator.is_complex and not operator.takes_real_signals,
+        lambda *_: operator,
+    )

@@ -1,0 +1,115 @@
+"""What `vamp-recon import` was asked for, and the arrays that its options name."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vamp_recon.arrays import Shape
+from vamp_recon.containers.cfl import read_cfl
+from vamp_recon.containers.fields import Field, Group, sparse_matrix
+from vamp_recon.containers.source import Source, UnknownFormat, blaming, open_source
+from vamp_recon.errors import InputError
+
+
+def split_name(text: str) -> tuple[Path, str | None]:
+    """FILE, or FILE:VARIABLE. BART names its files without their suffix."""
+    path, _, variable = (text, "", "") if Path(text).exists() or ":" not in text else text.rpartition(":")
+    pair = Path(f"{path}.cfl")
+    return pair if pair.exists() and not Path(path).exists() else Path(path), variable or None
+
+
+def is_cfl(path: Path) -> bool:
+    return path.suffix.lower() in (".cfl", ".hdr")
+
+
+def is_tiff(path: Path) -> bool:
+    return path.suffix.lower() in (".tif", ".tiff")
+
+
+@dataclass
+class Request:
+    source: str
+    arrays: dict[str, str]  # the FILE[:VARIABLE] of each of matrix, maps, mask, coords, angles and truth
+    views: slice | None = None
+    slices: slice | None = None
+    centre: float | None = None
+    angle_unit: str | None = None
+    shape: Shape | None = None
+    noise_var: float | None = None
+    nonnegative: bool | None = None
+    values: str | None = None  # of a TIFF sinogram
+    follow_links: bool = False
+    notes: list[str] = field(default_factory=list)
+    opened: list[Source] = field(default_factory=list)
+    files: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def path(self) -> Path:
+        return split_name(self.source)[0]
+
+    @property
+    def variable(self) -> str | None:
+        return split_name(self.source)[1]
+
+    @cached_property
+    def root(self) -> Group | None:
+        """The source's named arrays, or None if it is a picture or a BART file, which have no names."""
+        try:
+            return None if is_cfl(self.path) or is_tiff(self.path) else self.open(self.path).root
+        except UnknownFormat as error:
+            raise InputError(f"{error}, nor TIFF or BART .cfl; convert it to one of those") from error
+
+    def open(self, path: Path) -> Source:
+        with blaming(path):
+            source = open_source(path, follow_links=self.follow_links)
+        self.files.callback(source.close)
+        self.opened.append(source)
+        return source
+
+    def allow_only(self, what: str, *names: str) -> None:
+        """Refuse options that this kind of source would ignore."""
+        given = [
+            name
+            for name in ("views", "slices", "centre", "angle_unit", "shape", "values")
+            if getattr(self, name) is not None
+        ]
+        if unused := [name for name in (*given, *self.arrays) if name not in (*names, "truth")]:
+            raise InputError(f"--{unused[0].replace('_', '-')} does not apply to {what}")
+
+    def array(self, text: str, usual_name: str) -> tuple[Any, bool]:
+        """The field or sparse matrix that `text` names, and whether its author works column-major."""
+        path, variable = split_name(text)
+        if is_cfl(path):
+            return read_cfl(path), True
+        source = self.open(path)
+        root = source.root
+        with blaming(path):
+            if variable is None and root.get("indptr") is not None:
+                return sparse_matrix(root), False
+            if variable is None and {"format", "shape", "data"} <= set(root.names()):  # save_npz's other layouts
+                import scipy.sparse
+
+                return scipy.sparse.load_npz(path), False
+            names = root.names()
+            *groups, name = (variable or (names[0] if len(names) == 1 else usual_name)).strip("/").split("/")
+            group = root.group(*groups) if groups else root
+            if group is None or (member := group.get(name)) is None:
+                raise InputError(f"has no {variable or name!r}; write {path.name}:NAME with one of {', '.join(names)}")
+            return member if isinstance(member, Field) else sparse_matrix(member), source.column_major
+
+    def optional(self, name: str) -> Field | None:
+        if name not in self.arrays:
+            return None
+        member, _ = self.array(self.arrays[name], name)
+        if not isinstance(member, Field):
+            raise InputError(f"--{name} is a sparse matrix; save it as a full array")
+        return member
+
+    def chosen(self, name: str, count: int) -> range:
+        """Which of `count` views or slices to keep."""
+        kept = range(count)[getattr(self, name) or slice(None)]
+        if not kept:
+            raise InputError(f"--{name} selects none of the {count} that there are")
+        return kept

@@ -1,0 +1,63 @@
+"""Made-up problems: a signal measured by any kind of instrument."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from vamp_recon.arrays import Array, Shape, gaussian, power
+from vamp_recon.errors import InputError
+from vamp_recon.instruments.base import Fields, Simulation
+from vamp_recon.instruments.registry import KINDS, instrument_of
+
+
+@dataclass(frozen=True)
+class Design:
+    """An instrument's settings. Each kind reads those that concern it."""
+
+    shape: Shape
+    sampling: float
+    condition: float = 1.0
+    coils: int = 8
+    boundary: str = "periodic"
+    seed: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def count(self, whole: float) -> int:
+        return max(1, round(self.sampling * whole))
+
+    def plane(self) -> Shape:
+        if len(self.shape) != 2:
+            raise InputError(f"this kind measures a 2-D grey image, but the signal has shape {self.shape}")
+        return self.shape
+
+
+def sparse_signal(shape: Shape, rate: float, seed: int) -> Array:
+    rng = np.random.default_rng([seed, 0])
+    return rng.standard_normal(shape) * (rng.random(shape) < rate)
+
+
+def simulation_of(name: str) -> tuple[str, Simulation]:
+    """The kind that offers this simulation, and the simulation."""
+    offers = ((kind, instrument_of(kind).simulations) for kind in ([name] if name in KINDS else KINDS))
+    return next((kind, simulations[name]) for kind, simulations in offers if name in simulations)
+
+
+def measure(name: str, design: Design, signals: Array, snr: float) -> Fields:
+    """The fields of a problem file in which each of `signals` is measured at `snr` dB; a batch if there are several."""
+    rng, (kind, simulation) = np.random.default_rng([design.seed, 2]), simulation_of(name)
+    fields, operator = simulation.build(design, rng)
+    signals = signals.astype(complex) if operator.is_complex else signals
+    split = np.iscomplexobj(signals) and not operator.is_complex
+    clean = np.stack(
+        [operator.forward(x.real) + 1j * operator.forward(x.imag) if split else operator.forward(x) for x in signals]
+    )
+    noise_var = (float(clean.var()) if simulation.snr_ignores_mean else power(clean)) * 10 ** (-snr / 10)
+    y = np.stack([operator.unpack(each) for each in clean + noise_var**0.5 * gaussian(rng, clean.shape, clean.dtype)])
+    if simulation.stored_as is not None:
+        y, signals = y.astype(simulation.stored_as), signals.astype(simulation.stored_as)
+    y, signals = (each[0] if len(each) == 1 else each for each in (y, signals))
+    return {"y": y, "noise_var": noise_var, "x_true": signals, "operator": {"kind": kind, **fields}}

@@ -1,0 +1,162 @@
+"""A whole job: check everything, run what is left to run, and publish the result."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from vamp_recon.containers.output import check_target
+from vamp_recon.errors import InputError
+from vamp_recon.files.problem_file import ProblemFile, ReadOptions
+from vamp_recon.files.result_file import Contents, ResultFile, write_result
+from vamp_recon.jobs import worker
+from vamp_recon.jobs.executors import open_pool
+from vamp_recon.jobs.identity import identify
+from vamp_recon.jobs.job import Job, describe, differences, fingerprint, shard_items
+from vamp_recon.jobs.runner import Runner
+from vamp_recon.jobs.settling import settle
+from vamp_recon.recon.driver import Progress
+from vamp_recon.recon.result import Result
+from vamp_recon.settings import Settings
+
+
+@dataclass(frozen=True)
+class Order:
+    """What `vamp-recon run` was asked for."""
+
+    problem: Path
+    output: Path
+    settings: Settings
+    reading: ReadOptions
+    threads: int
+    other_inputs: list[Path]
+    schedule: Path | None
+    shard: tuple[int, int] | None
+    workers: int
+    scheduler: str | None
+    force: bool
+    resume: bool
+    save_every: float
+    log_jsonl: Path | None
+
+    @property
+    def runs_here(self) -> bool:
+        return self.scheduler is None and self.workers == 1
+
+
+class Stopper(Protocol):
+    save: Callable[[], None] | None  # to be called on a signal
+
+    def finish(self) -> None: ...
+
+
+class Meter(Protocol):
+    def advance(self, detail: str = "", done: int | None = None) -> None: ...
+
+
+MeterMaker = Callable[[str, int | None, int], AbstractContextManager[Meter]]  # of (unit, total, done)
+
+
+def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> bool:
+    """Returns whether there was anything left to do."""
+    output, force, resume = order.output, order.force, order.resume
+    if order.scheduler and order.workers > 1:
+        raise InputError("--workers and --scheduler are alternatives; pass one")
+    inputs = [order.problem, *filter(None, [order.schedule]), *order.other_inputs]
+    check_target(output, force or resume, inputs)
+    # Workers load the matrix for themselves, so this process only looks through it.
+    own_reading = order.reading if order.runs_here else replace(order.reading, max_memory=1)
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # users' code may print
+        file = stack.enter_context(ProblemFile(order.problem, own_reading))
+        inputs += file.source.paths
+        check_target(output, force or resume, inputs)
+        items = shard_items(file, order.shard)
+        job, record = _job_for(order, file, _checked_log(order.log_jsonl, [*inputs, output]))
+        earlier = _own_result(output, record, force, stack) if resume and output.exists() else None
+        kept = {} if earlier is None else _sound_positions(earlier)
+        if earlier is not None and len(kept) == len(items):
+            return False
+
+        def result_of(item: int) -> Result:
+            return earlier.result(kept[item]) if earlier and item in kept else job.checkpoint.result(item)
+
+        with job.checkpoint.claimed(resume, force):
+            worker.adopt(job, file)
+            finished = job.checkpoint.finished() | kept.keys()
+            left = [item for item in items if item not in finished]
+            counts = ("item", len(items), len(items) - len(left)) if file.is_batch else ("iteration", None, 0)
+            with meter_for(*counts) as meter:
+                _solve(order, job, file, left, stopper, meter)
+            contents = Contents(record, items, file.is_batch)
+            write_result(output, contents, map(result_of, items), force or bool(earlier), job.checkpoint.folder)
+            stopper.finish()
+            job.checkpoint.discard()
+    return True
+
+
+def _job_for(order: Order, file: ProblemFile, log_jsonl: Path | None) -> tuple[Job, dict[str, Any]]:
+    settings = settle(order.settings, file, order.schedule)
+    identity = identify(file, settings, order.reading.operator)
+    paths = order.problem.absolute(), order.output.absolute()
+    job = Job(*paths, settings, order.reading, order.threads, identity, "", order.save_every, log_jsonl)
+    record = describe(job, file, order.shard, {"workers": order.workers, "scheduler": order.scheduler})
+    return replace(job, fingerprint=fingerprint(record)), record
+
+
+def _checked_log(path: Path | None, others: list[Path]) -> Path | None:
+    if path is None:
+        return None
+    if path.resolve() in (other.resolve() for other in others):
+        raise InputError(f"--log-jsonl {path} is the input or the output; choose another file")
+    try:
+        with path.open("ab"):
+            if path.is_file() and path.stat().st_size:
+                with path.open("rb") as earlier:
+                    if earlier.read(1) != b"{":
+                        raise InputError(
+                            f"--log-jsonl {path} holds something other than JSON lines; choose another file"
+                        )
+    except OSError as error:
+        raise InputError(f"--log-jsonl {path} cannot be written ({error.strerror})") from error
+    return path.absolute()
+
+
+def _own_result(output: Path, record: dict[str, Any], force: bool, stack: ExitStack) -> ResultFile | None:
+    """The output, if it is this job's own result. If it is anything else, only --force may replace it."""
+    try:
+        earlier = stack.enter_context(ResultFile(output))
+        unlike = differences(earlier.settings, record) + ["shard"] * (earlier.settings.get("shard") != record["shard"])
+        reason = f"differs in {', '.join(unlike)}"
+    except InputError:
+        unlike, reason = ["everything"], "is not a result"
+    if unlike and not force:
+        raise InputError(f"{output} exists and {reason}; pass --force to replace it")
+    return None if unlike else earlier
+
+
+def _sound_positions(result: ResultFile) -> dict[int, int]:
+    """Where it holds each item that did not fail. One that diverged would only do so again."""
+    return {item: at for at, item in enumerate(result.items) if result.statuses[at] != "failed"}
+
+
+def _solve(order: Order, job: Job, file: ProblemFile, items: list[int], stopper: Stopper, meter: Meter) -> None:
+    def watch(progress: Progress) -> None:
+        for row in progress.log[-1:]:
+            meter.advance(f"{row['denoiser']}, variance {row['var_to_denoiser']:.3g}", len(progress.log))
+
+    with open_pool(order.workers, order.scheduler) as pool:
+        runner = Runner(job, pool, watch if order.runs_here and not file.is_batch else None)
+        stopper.save = runner.stop
+        statuses = set()
+        for status in runner.statuses(items):
+            statuses.add(status)
+            if file.is_batch:
+                meter.advance()
+        stopper.save = None
+    if statuses == {"failed"} and len(items) == file.items:  # then the fault is in the input, not in an item
+        message = job.checkpoint.result(0).message
+        job.checkpoint.discard()
+        raise InputError(f"every item failed. Item 0: {message}")

@@ -1,0 +1,1 @@
+"""Conjugate gradients, Lanczos quadrature and preconditioners."""

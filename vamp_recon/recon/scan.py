@@ -1,0 +1,38 @@
+"""A problem once its instrument has prepared it: all that the solvers may know of where y came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vamp_recon.arrays import Array, Shape
+from vamp_recon.operators.base import Operator
+from vamp_recon.recon.likelihood import Gaussian
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an instrument knows of its operator beyond the map itself."""
+
+    looks_random: bool = True  # plain VAMP is worth trying on images
+    shift_invariant: bool = False  # AᴴA is close to a convolution, which then preconditions CG
+    is_arbitrary: bool = False  # nothing is known of its columns, which may be 0 or of any norm
+    may_miss_pixels: bool = False  # and those that it does are to come out as 0, not to be filled in
+    cost: float = 10.0  # recorded nanoseconds an unknown, for the calls of one iteration; beside `Denoiser.cost`
+    calls_spent: int = 0  # on checking it
+    support: Array | None = None  # the pixels that it can see, if the signal is known to be 0 beyond them
+    holdout_shape: Shape | None = None  # measurements are held out together along the axes that are 1 here
+
+
+@dataclass(frozen=True)
+class Scan:
+    operator: Operator
+    y: Array  # packed, in the solver's precision, and divided by `unit`
+    unit: float
+    as_measured: tuple[Operator, Array]  # the same two before any correction, on the same grid
+    traits: Traits
+    likelihood: Gaussian
+    nonnegative: bool
+    is_complex: bool  # whether the signal is
+    usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
+    whiten: Callable[..., Array] | None = None  # of (values, rows=those in use); self-adjoint
+    field_of_view: tuple[slice, ...] = ()  # where the signal that was asked for lies in the operator's
+    notes: tuple[str, ...] = ()  # what was done, for the user

@@ -1,0 +1,96 @@
+"""What the driver asks of a solver, and the denoising half of an iteration, which all solvers share."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from vamp_recon.arrays import Array, energy, inner
+from vamp_recon.denoisers.base import Denoiser, Level, divergence
+from vamp_recon.recon.model import Model
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What one iteration is given."""
+
+    denoiser: Denoiser
+    rng: np.random.Generator
+    changes: tuple[float, ...]  # ‖x̂ − the x̂ before‖²/N, for each of the iterations that it has run
+    past_halfway: bool = False  # of the iterations allowed
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kind of iteration, and what the driver may assume of it."""
+
+    name: str
+    is_calibrated: bool  # its variances are true errors, and not just working levels
+    uses_spectrum: bool
+    wobbles: bool = False  # it keeps moving at its fixed point, so only its variance shows the plateau
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one iteration did."""
+
+    step: Step
+    noisy: Array  # the denoiser's input
+    estimate: Array
+    var_to_denoiser: float
+    var_to_linear: float
+    error_var: float  # α v(A→B), which is the estimate's mean squared error if the denoiser is optimal
+    noise_var: float
+    cg_iterations: int = 0
+    residual: float | None = None  # ‖y − A x̂‖², if the step came by it anyway
+    provisional: bool = False  # the noise level is still being searched for
+    assumed_variance: float = 0.0  # the v(B→A) that plain VAMP's linear block was solved for
+
+
+class Solver(Protocol):
+    """A state is a frozen dataclass of plain arrays and numbers, so a checkpoint is a state written down."""
+
+    def start(self) -> Any: ...
+    def step(self, state: Any, turn: Turn) -> tuple[Any, Report]: ...
+
+
+class Diverged(ArithmeticError):
+    """The iteration has failed. The message says how that shows."""
+
+
+def best_constant(model: Model) -> tuple[Array, float]:
+    """The constant signal that fits y best, and the energy of what it leaves."""
+    system, response = model.system, model.system.flat_response
+    level = 0.0
+    if energy(response) > 1e-6 * system.trace:  # else the operator is blind to it
+        overlap = np.vdot(response, model.y).item()
+        level = (overlap.real if system.operator.is_real_linear else overlap) / inner(response, response)
+    if model.nonnegative:
+        level = max(level, 0.0)
+    return system.constant(level), energy(model.y - level * response)
+
+
+def error_in(model: Model, residual: float, noise_var: float) -> float:
+    """The variance of a signal's error, from the energy of its residual."""
+    noise = model.system.measurements * noise_var
+    return max(residual - noise, 0.01 * noise) / model.system.trace
+
+
+def denoise(model: Model, turn: Turn, noisy: Array, variance: float, alpha: float | None = None) -> tuple[Array, float]:
+    """The estimate under the problem's constraints, and its divergence α, which is probed unless given."""
+    system = model.system
+    if not (np.isfinite(energy(noisy)) and 0 < variance < np.inf):
+        raise Diverged("the values are no longer finite")
+    power = max(energy(model.y) - system.measurements * (model.noise.given or 0), 0) / system.trace
+    estimator = turn.denoiser.tune(noisy, Level(variance, power or None, model.signal_unit))
+
+    def constrained(values: Array) -> Array:
+        estimate = system.confined(estimator(values))
+        return np.maximum(estimate, 0) if model.nonnegative else estimate
+
+    estimate = constrained(noisy)
+    if alpha is None:
+        alpha = divergence(constrained, noisy, estimate, variance, turn.rng) * noisy.size / system.unknowns
+    if not np.isfinite(alpha + energy(estimate)):
+        raise Diverged(f"denoiser {turn.denoiser.name} returned values that are not finite")
+    return estimate, float(np.clip(alpha, 0.1 / (system.unknowns + 1), 0.995))

@@ -1,0 +1,49 @@
+"""When a run has reached its plateau."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The iterations of one denoiser."""
+
+    variances: tuple[float, ...] = ()  # of its input
+    changes: tuple[float, ...] = ()  # ‖x̂ − the x̂ before‖²/N
+    residuals: tuple[float, ...] = ()  # ‖y − A x̂‖², kept away from 0
+    error_var: float = 0.0  # the solver's own measure of the last estimate's error
+    drift: float = inf  # the last change without its oscillation, where a running mean tells the two apart
+
+    def extended(self, variance: float, change: float, residual: float, error_var: float) -> "Stretch":
+        return Stretch((*self.variances, variance), (*self.changes, change), (*self.residuals, residual), error_var)
+
+
+@dataclass(frozen=True)
+class Stopping:
+    tolerance: float  # of a squared step, as a share of the estimate's own error
+    window: int  # iterations without progress that make a plateau
+    waits_for_cooling: bool  # while the variance falls, weak spikes have yet to appear
+    least_error: float = 0.0  # of the power; on noiseless data the solver's own measure is far below the truth
+    stalled: float = 0.97  # of the least so far: anything above is no progress
+
+    def has_settled(self, stretch: Stretch, tolerance: float, wobbles: bool) -> bool:
+        """Whether the last step was small beside the estimate's own error, or nothing has improved for a while."""
+        if len(stretch.changes) < 2 or tolerance == 0:
+            return False
+        if self.waits_for_cooling and stretch.variances[-1] < self.stalled * stretch.variances[-2]:
+            return False
+        fit_is_steady = abs(stretch.residuals[-1] / stretch.residuals[-2] - 1) <= 2 * tolerance**0.5
+        if fit_is_steady and min(stretch.changes[-1], stretch.drift) <= tolerance * stretch.error_var:
+            return True
+        if not self._no_recent_low(stretch.variances, self.window):
+            return False
+        is_small = stretch.changes[-1] < stretch.error_var
+        return wobbles or (is_small and self._no_recent_low(stretch.changes[1:], 2 * self.window))
+
+    def _no_recent_low(self, values: Sequence[float], window: int) -> bool:
+        return len(values) > window and min(values[-window:]) > self.stalled * min(values[:-window])
+
+
+FOR_CURVES = Stopping(tolerance=0.001, window=12, waits_for_cooling=True)
+FOR_IMAGES = Stopping(tolerance=0.01, window=4, waits_for_cooling=False, least_error=3e-5)
