@@ -1,12 +1,17 @@
 """What the tests share: signals, scores, files, and the real command line."""
 
+import json
+import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 import scipy.fft
 
 from vamp_recon import Problem
@@ -32,6 +37,37 @@ def wait_for(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
+
+
+@contextmanager
+def dask_cluster(workers, *options):
+    """The address of a real cluster on this machine, and its processes, the scheduler first."""
+    pytest.importorskip("distributed")
+    local = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        "s.json",
+    ]
+    environment = os.environ | {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "1"}
+
+    def launch(*words):
+        command = [sys.executable, "-m", "dask", *words, *local]
+        return subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True, env=environment)
+
+    cluster = [launch("scheduler", "--port", "0")]
+    try:
+        wait_for(lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}"))
+        cluster += [launch("worker", *(options or ("--nthreads", "1", "--no-nanny"))) for _ in range(workers)]
+        yield json.loads(Path("s.json").read_text())["address"], cluster
+    finally:
+        for process in cluster:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def picture(*shape):

@@ -4,13 +4,24 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from support import cli, gaussian_fields, instrument, measured, nmse_db, picture, read, save, start, wait_for
+from support import (
+    cli,
+    dask_cluster,
+    gaussian_fields,
+    instrument,
+    measured,
+    nmse_db,
+    picture,
+    read,
+    save,
+    start,
+    wait_for,
+)
 
 import vamp_recon as vr
 
@@ -42,9 +53,9 @@ def slow_batch(rng, folder):
     return words
 
 
-def kill_a_busy_worker(folder, checkpoint):
-    wait_for(lambda: list((folder / checkpoint).glob("done-*")))
-    os.kill(int(next(folder.glob("busy-*")).name[5:]), signal.SIGKILL)
+def kill_a_busy_worker(folder, job):
+    wait_for(lambda: list((folder / "out.h5.checkpoint").glob("done-*")))
+    os.kill(min({int(path.name[5:]) for path in folder.glob("busy-*")} - {job.pid}), signal.SIGKILL)
 
 
 def test_workers_and_shards_on_images(rng):
@@ -101,30 +112,36 @@ def test_the_operators_set_up_is_done_once(rng, monkeypatch):
 
 def test_a_killed_worker_costs_only_its_item(slow_batch, folder):
     job = start(*slow_batch, "-o", "out.h5", "--workers", 2)
-    kill_a_busy_worker(folder, "out.h5.checkpoint")
+    kill_a_busy_worker(folder, job)
     assert job.wait(120) == 0
     assert_same_result("plain.h5", "out.h5")
 
 
 def test_dask_with_a_worker_killed(slow_batch, folder):
-    pytest.importorskip("distributed")
-    dask, local = (
-        [sys.executable, "-m", "dask"],
-        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-    )
-    common = [*local, "--scheduler-file", "scheduler.json"]
-    cluster = [subprocess.Popen([*dask, "scheduler", "--port", "0", *common], stderr=subprocess.DEVNULL)]
-    try:
-        wait_for(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().endswith("}"))
-        worker = [*dask, "worker", "--nthreads", "1", "--no-nanny", *common]
-        cluster += [subprocess.Popen(worker, stderr=subprocess.DEVNULL) for _ in range(2)]
-        job = start(
-            *slow_batch, "-o", "out.h5", "--scheduler", json.loads(Path("scheduler.json").read_text())["address"]
-        )
-        kill_a_busy_worker(folder, "out.h5.checkpoint")
+    with dask_cluster(2) as (address, cluster):
+        job = start(*slow_batch, "-o", "out.h5", "--scheduler", address)
+        kill_a_busy_worker(folder, job)
         assert job.wait(120) == 0 and [each.poll() for each in cluster].count(-signal.SIGKILL) == 1
-    finally:
-        for process in cluster:
-            process.kill()
-            process.wait()
+    assert_same_result("plain.h5", "out.h5")
+
+
+def test_dask_fails_only_the_item_that_kills_a_worker_of_several_threads(rng, folder):
+    fields = gaussian_fields(rng, items=(4,))[0]
+    fields["y"][1] *= 1e9
+    Path("fatal.py").write_text(SLOW.replace("time.sleep(0.005)", "sigma > 1e4 and os._exit(1)"))
+    with dask_cluster(1, "--nthreads", "3", "--nanny") as (address, _):
+        words = ["--denoisers", f"{folder / 'fatal.py'}:shrink", "--scheduler", address]
+        cli("run", save("a.h5", fields), "-o", "out.h5", *words, status=3)
+    assert [status == "failed" for status in read("out.h5", "item_status")] == [False, True, False, False]
+
+
+def test_a_lost_scheduler_stops_the_job_with_one_message(slow_batch, folder):
+    with dask_cluster(1) as (address, cluster):
+        environment = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
+        job = start(*slow_batch, "-o", "out.h5", "--scheduler", address, stderr=subprocess.PIPE, env=environment)
+        wait_for(lambda: list((folder / "out.h5.checkpoint").glob("done-*")))
+        cluster[0].kill()
+        said = job.communicate(timeout=120)[1].decode()
+    assert job.returncode == 75 and "scheduler was lost" in said and "Traceback" not in said
+    cli(*slow_batch, "-o", "out.h5", "--resume")
     assert_same_result("plain.h5", "out.h5")

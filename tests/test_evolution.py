@@ -109,8 +109,11 @@ def test_plot_draws_any_result_and_names_stay_text(problem):
         Path("p.json").write_text(cli("predict", "a.h5", "--json").stdout)
         overlay = ["--prediction", "p.json"]
     assert "Note" not in cli("plot", r"_$\bad{$.h5", "short.h5", *overlay, "-o", "page.png").stderr
-    page = np.asarray(Image.open("page.png").convert("L"))
-    assert all(panel.std() > 10 for row in np.split(page, 2) for panel in np.split(row, 3, axis=1))
+    page = np.asarray(Image.open("page.png").convert("RGB"), int)
+    coloured = np.ptp(page, axis=2) > 40  # empty axes are black and white
+    pictures, logs = np.split(page.mean(2) < 200, 2)[0], np.split(coloured[:-40], [420])[1]
+    assert all(panel.sum() > 150 for panel in np.split(logs, 3, axis=1))
+    assert all(panel[80:280, 100:300].mean() > 0.02 for panel in np.split(pictures, 3, axis=1))
     Path("a.h5").unlink()
     assert "estimate alone" in cli("plot", "short.h5", "-o", "page.pdf").stderr
     assert Path("page.pdf").read_bytes().startswith(b"%PDF")

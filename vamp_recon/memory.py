@@ -10,6 +10,8 @@ from vamp_recon.limits import memory_limits
 
 _SUFFIXES = "KMGT"
 _UNLIMITED = 2**62
+LIBRARY_BYTES, COMPILER_BYTES = 400 * 2**20, 800 * 2**20  # of address space, without numba and with it
+_THREAD_BYTES = 72 * 2**20  # a stack, and an arena of glibc's
 _granted = _UNLIMITED
 
 
@@ -52,9 +54,11 @@ def require(what: str, size: float) -> None:
         raise InputError(f"{what} needs {format_size(size)} of memory, but this job may use {format_size(job_limit())}")
 
 
-def require_address_space(what: str, size: int) -> None:
+def require_address_space(what: str, size: int, threads: int = 0) -> None:
     """Libraries that cannot map their code or start their threads abort the process, so ask before loading them."""
+    size += threads * _THREAD_BYTES
     if (limit := _rlimit(resource.RLIMIT_AS)) < size:
         raise InputError(
-            f"{what} needs {format_size(size)} of address space, but `ulimit -v` allows {format_size(limit)}; raise it"
+            f"{what} needs {format_size(size)} of address space, but `ulimit -v` allows {format_size(limit)}; "
+            f"raise it{', or lower --threads' * (threads > 1)}"
         )

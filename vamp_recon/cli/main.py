@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from vamp_recon import __version__
+from vamp_recon import __version__, memory
 from vamp_recon.cli.console import say
 from vamp_recon.errors import InputError, Interrupted, OutputError
 
@@ -30,6 +30,7 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="vamp-recon")
 def cli() -> None:
     """Recover a signal or image x from measurements y = A x + w, with nothing to tune."""
+    memory.require_address_space("vamp-recon", memory.LIBRARY_BYTES, 1)
 
 
 def main() -> None:

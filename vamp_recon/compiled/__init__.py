@@ -6,13 +6,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import llvmlite.binding
-import numba
 import numpy as np
-from numba.core.caching import FunctionCache
-from numba.core.codegen import get_host_cpu_features
 
+from vamp_recon import memory, threads
 from vamp_recon.arrays import Array
+
+memory.require_address_space("the compiler", memory.COMPILER_BYTES, threads.count())
+
+import llvmlite.binding  # noqa: E402
+import numba  # noqa: E402
+from numba.core.caching import FunctionCache  # noqa: E402
+from numba.core.codegen import get_host_cpu_features  # noqa: E402
 
 _kept = threading.local()
 

@@ -1,6 +1,7 @@
 """A linear map, and the short cuts that it may offer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 from vamp_recon.arrays import Array, Shape
@@ -32,6 +33,10 @@ class Operator(ABC):
     def normal(self, x: Array) -> Array:
         """AᴴA x."""
         return self.adjoint(self.forward(x))
+
+    def weighted_normal(self, squares: Array) -> Callable[[Array], Array] | None:
+        """x ↦ Aᴴ diag(squares) A x, if there is a quicker way than through the measurements."""
+        return None
 
     @cached_property
     def space(self) -> Space:

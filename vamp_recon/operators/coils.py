@@ -1,6 +1,8 @@
 """What Cartesian and non-Cartesian MRI share: a sum over coils."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,11 +25,11 @@ class CoilOperator(Operator):
     def _spread(self, samples: Array) -> Array: ...
 
     @abstractmethod
-    def _blur(self, image: Array) -> Array:
-        """_spread(_sample(image)), by a quicker way, on any thread."""
+    def _blur_for(self, squares: Array) -> Callable[[Array], Array]:
+        """image ↦ _spread(squares * _sample(image)), by a quicker way, on any thread. It may overwrite the image."""
 
     def _coil_image(self, coil: int, x: Array) -> Array:
-        return x if self.maps is None else np.multiply(self.maps[coil], x, dtype=x.dtype)
+        return x.copy() if self.maps is None else np.multiply(self.maps[coil], x, dtype=x.dtype)
 
     def _weigh(self, coil: int, image: Array) -> Array:
         if self.maps is not None:
@@ -44,7 +46,18 @@ class CoilOperator(Operator):
         return x
 
     def normal(self, x: Array) -> Array:
+        return self._summed(self._blur, x)
+
+    def weighted_normal(self, squares: Array) -> Callable[[Array], Array] | None:
+        squares = np.broadcast_to(squares, self.measurement_shape)
+        return partial(self._summed, self._blur_for(squares[0])) if (squares == squares[0]).all() else None
+
+    @cached_property
+    def _blur(self) -> Callable[[Array], Array]:
+        return self._blur_for(np.ones(self.measurement_shape[1]))
+
+    def _summed(self, blur: Callable[[Array], Array], x: Array) -> Array:
         total, coils = np.zeros_like(x), range(self.measurement_shape[0])
-        for image in threads.in_order(lambda coil: self._weigh(coil, self._blur(self._coil_image(coil, x))), coils):
+        for image in threads.in_order(lambda coil: self._weigh(coil, blur(self._coil_image(coil, x))), coils):
             total += image
         return total

@@ -1,5 +1,7 @@
 """Cartesian MRI with one coil or many."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.fft
 
@@ -35,10 +37,6 @@ class Mri(CoilOperator):
         self.frequency = np.linalg.norm(k / lengths, axis=0)
         self._indices = np.ravel_multi_index(tuple(k % lengths), mask.shape)
         self._phases = np.exp(2j * np.pi * np.sum(k * (lengths // 2) / lengths, axis=0))
-        # Along an axis that is sampled whole, the FFT and its inverse cancel in AᴴA.
-        varying = [axis for axis in (0, 1) if np.diff(mask, axis=axis).any()]
-        self._axes = varying or [0]
-        self._unshifted_mask = np.fft.ifftshift(mask).astype(np.float32)
 
     def _sample(self, image: Array) -> Array:
         samples = scipy.fft.fft2(image, norm="ortho", workers=threads.count()).ravel()[self._indices]
@@ -50,10 +48,18 @@ class Mri(CoilOperator):
         grid.ravel()[self._indices] = samples * self._phases.conj()
         return scipy.fft.ifft2(grid, norm="ortho", overwrite_x=True, workers=threads.count())
 
-    def _blur(self, image: Array) -> Array:
-        grid = scipy.fft.fftn(image, axes=self._axes, overwrite_x=self.maps is not None)
-        grid *= self._unshifted_mask
-        return scipy.fft.ifftn(grid, axes=self._axes, overwrite_x=True)
+    def _blur_for(self, squares: Array) -> Callable[[Array], Array]:
+        density = np.zeros(self.signal_shape, np.float32)
+        density.ravel()[self._indices] = squares
+        # Along an axis that is sampled whole, the FFT and its inverse cancel.
+        axes = [axis for axis in (0, 1) if np.diff(density, axis=axis).any()] or [0]
+
+        def blur(image: Array) -> Array:
+            grid = scipy.fft.fftn(image, axes=axes, overwrite_x=True)
+            grid *= density
+            return scipy.fft.ifftn(grid, axes=axes, overwrite_x=True)
+
+        return blur
 
     def gram_diagonal(self) -> Array | None:
         return np.ones(self.measurement_shape) if self.maps is None else None

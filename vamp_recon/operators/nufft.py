@@ -1,6 +1,6 @@
 """Non-Cartesian MRI, through finufft."""
 
-from functools import cached_property
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -60,18 +60,19 @@ class Nufft(CoilOperator):
     def _spread(self, samples: Array) -> Array:
         return self._execute(1, samples)
 
-    @cached_property
-    def _toeplitz_spectrum(self) -> Array:
+    def _blur_for(self, squares: Array) -> Callable[[Array], Array]:
         """AᴴA is a convolution with the samples' point spread function, which a grid of twice the size holds."""
         import finufft
 
-        doubled = tuple(2 * length for length in self.signal_shape)
-        down, across = np.ascontiguousarray(2 * np.pi * self._cycles.T)
-        spread = finufft.nufft2d1(down, across, np.ones(down.size, complex), doubled, eps=1e-8, isign=1, nthreads=1)
-        return scipy.fft.fft2(np.fft.ifftshift(spread)).real / prod(self.signal_shape)
-
-    def _blur(self, image: Array) -> Array:
         rows, columns = self.signal_shape
-        grid = scipy.fft.fft(scipy.fft.fft(image, 2 * rows, axis=0), 2 * columns, overwrite_x=True)
-        np.multiply(grid, self._toeplitz_spectrum, out=grid, dtype=grid.dtype)
-        return scipy.fft.ifft(scipy.fft.ifft(grid, overwrite_x=True)[:, :columns], axis=0)[:rows]
+        down, across = np.ascontiguousarray(2 * np.pi * self._cycles.T)
+        doubled, strengths = (2 * rows, 2 * columns), squares.astype(complex)
+        spread = finufft.nufft2d1(down, across, strengths, doubled, eps=1e-8, isign=1, nthreads=1)
+        spectrum = scipy.fft.fft2(np.fft.ifftshift(spread)).real / (rows * columns)
+
+        def blur(image: Array) -> Array:
+            grid = scipy.fft.fft(scipy.fft.fft(image, 2 * rows, axis=0), 2 * columns, overwrite_x=True)
+            np.multiply(grid, spectrum, out=grid, dtype=grid.dtype)
+            return scipy.fft.ifft(scipy.fft.ifft(grid, overwrite_x=True)[:, :columns], axis=0)[:rows]
+
+        return blur

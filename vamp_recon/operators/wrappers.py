@@ -22,13 +22,16 @@ class Weighted(Wrapper):
 
     def __init__(self, inner: Operator, weights: Array) -> None:
         super().__init__(inner)
-        self._weights = weights
+        self._weights, self._normal = weights, inner.weighted_normal(weights**2)
 
     def forward(self, x: Array) -> Array:
         return np.multiply(self.inner.forward(x), self._weights, dtype=x.dtype)
 
     def adjoint(self, y: Array) -> Array:
         return self.inner.adjoint(np.multiply(y, self._weights, dtype=y.dtype))
+
+    def normal(self, x: Array) -> Array:
+        return (self._normal or super().normal)(x)
 
     def gram_diagonal(self) -> Array | None:
         diagonal = self.inner.gram_diagonal()
