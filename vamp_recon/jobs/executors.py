@@ -86,8 +86,7 @@ def open_pool(workers: int, scheduler: str | None) -> Iterator[Pool]:
         client = Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler: no Dask scheduler answers at {scheduler} ({error})") from error
-    for name in ("distributed", "tornado", "asyncio"):  # they log tracebacks for what we report ourselves
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.disable(logging.ERROR)  # Dask and its event loop log tracebacks for what we report ourselves
     with client:
         executor = client.get_executor(pure=False)
         yield Pool(executor, _DASK_BACKLOG, (KilledWorker,), True, lambda: client.status != "running")
