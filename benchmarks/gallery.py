@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 import vamp_recon as vr
 from benchmarks.harness import tool
-from vamp_recon.api import linear_reconstruction
 from vamp_recon.arrays import decibels, energy
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
@@ -30,7 +29,10 @@ def main() -> None:
             tool("simulate", *words, "-o", f"{kind}.h5")
             with vr.ProblemFile(f"{kind}.h5") as file:
                 problem, truth = file.problem(), file.truth()
-                pictures = {"linear": linear_reconstruction(problem), "vamp-recon": vr.reconstruct(problem).x}
+                pictures = {
+                    "linear": vr.reconstruct(problem, vr.Settings("linear")).x,
+                    "vamp-recon": vr.reconstruct(problem).x,
+                }
             figure = Figure(figsize=(5.6, 3), layout="constrained")
             for axes, (title, x) in zip(figure.subplots(1, 2), pictures.items(), strict=True):
                 axes.imshow(x.real, cmap="gray", vmin=0, vmax=1)

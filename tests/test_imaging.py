@@ -11,7 +11,6 @@ import scipy.sparse
 from support import centred, instrument, measured, nmse_db, noise, picture
 
 import vamp_recon as vr
-from vamp_recon.api import linear_reconstruction
 from vamp_recon.instruments.prepare import Preparer
 
 KINDS = {
@@ -37,7 +36,7 @@ def test_every_kind_beats_the_linear_image_with_or_without_the_noise_level(rng, 
     problem = problem_of(rng, name, 33)
     told, blind = vr.reconstruct(problem), vr.reconstruct(replace(problem, noise_var=None))
     assert told.status == blind.status == "converged" and told.log["denoiser"][-1] == "bm3d"
-    assert nmse_db(told.x, X) < nmse_db(linear_reconstruction(problem), X) - 2
+    assert nmse_db(told.x, X) < nmse_db(vr.reconstruct(problem, vr.Settings("linear")).x, X) - 2
     assert nmse_db(blind.x, X) < nmse_db(told.x, X) + 0.6
     assert 0.1 < blind.noise_var / problem.noise_var < 10
 
@@ -46,7 +45,7 @@ def test_every_kind_beats_the_linear_image_with_or_without_the_noise_level(rng, 
 def test_heavy_noise_does_not_make_the_image_worse_as_it_goes(rng, name):
     problem = replace(problem_of(rng, name, 7), noise_var=None)
     errors = vr.reconstruct(problem, truth=X).log["nmse_db"]
-    assert errors[-1] < errors.min() + 0.7 and errors[-1] < nmse_db(linear_reconstruction(problem), X)
+    assert errors[-1] < errors.min() + 0.7 and errors[-1] < nmse_db(vr.reconstruct(problem, vr.Settings("linear")).x, X)
 
 
 @pytest.mark.parametrize("name", ["transform", "four coils", "radon"])

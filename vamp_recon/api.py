@@ -11,15 +11,13 @@ from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.prepare import Preparer
 from vamp_recon.operators.user import UserOperator
+from vamp_recon.operators.wrappers import on_numbers_like
 from vamp_recon.recon.assess import assess
-from vamp_recon.recon.driver import Progress, Run
-from vamp_recon.recon.linalg.cg import Limits
+from vamp_recon.recon.contest import Contest, Standing
 from vamp_recon.recon.model import ModelMaker
-from vamp_recon.recon.plan import default_ladder, make_plan
+from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import Result
-from vamp_recon.recon.solvers import linear_block
-from vamp_recon.recon.solvers.base import best_constant, error_in
 from vamp_recon.settings import Settings
 
 
@@ -35,10 +33,10 @@ class Reconstructor:
         problem: Problem,
         truth: Array | None = None,
         item: int = 0,
-        on_iteration: Callable[[Progress], None] | None = None,
-        resume: Progress | None = None,
+        on_iteration: Callable[[Standing], None] | None = None,
+        resume: Standing | None = None,
     ) -> Result:
-        """`item` seeds the random draws. `on_iteration` gets each Progress, from which `resume` carries on."""
+        """`item` seeds the random draws. `on_iteration` gets each Standing, from which `resume` carries on."""
         if truth is not None:
             if truth.shape != problem.operator.signal_shape:
                 raise InputError(
@@ -48,17 +46,15 @@ class Reconstructor:
         runs_user_code = self.settings.names_code or isinstance(problem.operator, UserOperator)
         with thread_budget.budget(self._threads, threaded_blas=runs_user_code):
             clock = time.perf_counter()
-            settings = replace(self.settings, denoisers=self.settings.denoisers or default_ladder(problem))
-            plan = make_plan(self._prepare(problem), settings, self._model_of)
-            run = Run(plan, settings, item, truth)
-            progress = resume
-            for progress in run.iterate(resume, time.perf_counter() - clock):
+            planner, standing = Planner(self._prepare(problem), self.settings, self._model_of), resume
+            for standing in Contest(planner, item, truth).iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
-                    on_iteration(progress)
-            assert progress is not None
-            result = assess(plan.model, progress)
+                    on_iteration(standing)
+            assert standing is not None
+            result = assess(planner, standing, item)
         stated = problem.noise_var if self.settings.noise_var is None else self.settings.noise_var
-        return replace(result, noise_var=float(stated)) if stated is not None and np.ndim(stated) == 0 else result
+        is_as_stated = stated is not None and np.ndim(stated) == 0 and np.isclose(result.noise_var, stated, 1e-6, 0)
+        return replace(result, noise_var=float(stated)) if stated is not None and is_as_stated else result
 
 
 def reconstruct(
@@ -68,13 +64,8 @@ def reconstruct(
     return Reconstructor(settings, threads)(problem, truth)
 
 
-def linear_reconstruction(problem: Problem) -> Array:
-    """Regularised least squares, with no denoiser: the plain image to compare a result with."""
-    model = ModelMaker(Settings())(Preparer(Settings())(problem))
-    constant, unexplained = best_constant(model)
-    system, noise_var = model.system, model.first_noise_var(unexplained)
-    # An image's energy lies where instruments measure best, so the typical eigenvalue tells its variance.
-    variance = error_in(model, unexplained, noise_var) * system.trace / (system.unknowns * system.spectrum.typical)
-    shift = noise_var / variance
-    correction, _, _ = linear_block.solve(system, model.y - system.forward(constant), shift, None, Limits(30, 0.001))
-    return model.in_own_units(constant + correction)
+def residual(problem: Problem, x: Array) -> Array:
+    """y − A x, laid out as y is, with zeros where nothing was measured."""
+    operator, y = problem.operator, problem.operator.layout.pack(problem.y)
+    signal = x.astype(complex if operator.is_complex or np.iscomplexobj(y) else float)
+    return operator.unpack(y - on_numbers_like(operator, signal).forward(signal))

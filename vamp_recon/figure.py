@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vamp_recon.arrays import Array, decibels, energy
+from vamp_recon.recon.result import Result
 from vamp_recon.space import Space
 
 _MOST_SAMPLES = 400  # of a 1-D signal; more would only blacken the panel
@@ -23,6 +24,13 @@ class Curve:
     label: str
     log: dict[str, Array]
     style: str = "-"
+
+
+@dataclass(frozen=True)
+class References:
+    linear: Array | None = None
+    truth: Array | None = None
+    residual: Array | None = None
 
 
 def _plane(x: Array, space: Space) -> Array:
@@ -49,19 +57,30 @@ def _draw_signal(axes: Any, space: Space, title: str, x: Array, like: Array, col
     axes.set(title=title, xticks=[], yticks=[])
 
 
-def _draw_pictures(
-    row: Sequence[Any], space: Space, estimate: Array, linear: Array | None, truth: Array | None
-) -> None:
+def _draw_pictures(row: Sequence[Any], space: Space, result: Result, references: References) -> None:
+    estimate, truth = result.x, references.truth
+
     def scored(title: str, x: Array) -> str:
         return title if truth is None else f"{title}: NMSE {decibels(energy(x - truth) / (energy(truth) or 1)):.1f} dB"
 
-    _draw_signal(row[0], space, scored("estimate", estimate), estimate, estimate)
-    if linear is not None:
-        _draw_signal(row[1], space, scored("linear reconstruction", linear), linear, estimate)
+    title = scored("estimate", estimate)
+    if truth is None and np.isfinite(result.estimated_nmse_db):
+        title += f": estimated NMSE {result.estimated_nmse_db:.1f} dB"
+    panels = [(space, title, estimate, estimate, "gray")]
+    if references.linear is not None and (truth is not None or result.x_error is None):
+        panels.append((space, scored("linear reconstruction", references.linear), references.linear, estimate, "gray"))
     if truth is not None:
-        _draw_signal(row[2], space, "error of the estimate", abs(estimate - truth), abs(estimate - truth), "magma")
-    for axes, content in zip(row[1:], (linear, truth), strict=True):
-        axes.set_visible(content is not None)
+        panels.append((space, "error of the estimate", abs(estimate - truth), abs(estimate - truth), "magma"))
+    if truth is None and result.x_error is not None:
+        panels.append((space, "expected error", result.x_error, result.x_error, "magma"))
+    if truth is None and references.residual is not None:
+        sizes = np.atleast_1d(abs(references.residual).squeeze())
+        sizes = sizes.reshape(-1, *sizes.shape[-2:]) if sizes.ndim > 3 else sizes
+        panels.append((Space.of(sizes.shape), "residual, |y − A x|", sizes, sizes, "magma"))
+    for axes, panel in zip(row, panels, strict=False):
+        _draw_signal(axes, *panel)
+    for axes in row[len(panels) :]:
+        axes.set_visible(False)
 
 
 def _draw_error(axes: Any, curves: Sequence[Curve]) -> None:
@@ -109,15 +128,14 @@ def draw(
     file_format: str,
     curves: Sequence[Curve],
     space: Space,
-    estimate: Array,
-    linear: Array | None,
-    truth: Array | None,
+    result: Result,
+    references: References,
 ) -> None:
     # Names come from users, so they are never read as TeX or, below, as mathematics.
     with matplotlib.rc_context({"text.usetex": False}):
         figure = Figure(figsize=(12, 7.5), layout="constrained")
         pictures, logs = figure.subplots(2, 3, height_ratios=(1.15, 1))
-        _draw_pictures(pictures, space, estimate, linear, truth)
+        _draw_pictures(pictures, space, result, references)
         _draw_logs(logs, curves)
         handles = [logs[1].plot([], curve.style, color=f"C{index}")[0] for index, curve in enumerate(curves)]
         legend = figure.legend(handles, ["run"] * len(curves), loc="outside lower center", ncols=4, frameon=False)

@@ -8,7 +8,7 @@ from typing import Any
 from vamp_recon.errors import InputError
 from vamp_recon.user_code import names_code
 
-ALGORITHMS = ("cg-vamp", "multid-amp")
+ALGORITHMS = ("cg-vamp", "multid-amp", "linear")
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,13 @@ class Settings:
     switch_at: tuple[int, ...] | None = None
     seed: int = 0
     corrections: tuple[str, ...] = ("auto",)
+    strength: float = 1.0
+    error_map: bool = False
 
     def __post_init__(self) -> None:
         # Every comparison is one that NaN fails.
         rules = {
-            "algorithm": (self.algorithm in ALGORITHMS, " or ".join(ALGORITHMS)),
+            "algorithm": (self.algorithm in ALGORITHMS, ", ".join(ALGORITHMS)),
             "denoisers": (self.denoisers is None or len(self.denoisers) > 0, "at least one name"),
             "cg_drop": (self.cg_drop is None or 0 < self.cg_drop < 1, "between 0 and 1"),
             "cg_max_iter": (self.cg_max_iter is None or self.cg_max_iter >= 1, "at least 1"),
@@ -39,6 +41,7 @@ class Settings:
             "noise_var": (self.noise_var is None or 0 <= self.noise_var < inf, "a finite number, at least 0"),
             "holdout": (0 <= self.holdout <= 0.5, "from 0 to 0.5"),
             "corrections": (not isinstance(self.corrections, str) and len(self.corrections) > 0, "a list of names"),
+            "strength": (0.01 <= self.strength <= 100, "from 0.01 to 100"),
             "seed": (0 <= self.seed < 2**63, "from 0 to 2⁶³ − 1"),
         }
         for name, (holds, wanted) in rules.items():
@@ -48,8 +51,10 @@ class Settings:
             points, later = list(self.switch_at), len(self.denoisers) - 1 if self.denoisers else len(self.switch_at)
             if len(points) != later or points != sorted(points) or min(points, default=0) < 0:
                 raise InputError(f"switch_at is {points}, but must be {later} iteration number(s), rising from 0")
-        if self.algorithm == "multid-amp" and self.cg_drop is not None:
-            raise InputError("--cg-drop belongs to cg-vamp; multid-amp runs no CG")
+        if self.algorithm != "cg-vamp" and self.cg_drop is not None:
+            raise InputError(f"--cg-drop belongs to --algorithm cg-vamp, not to {self.algorithm}")
+        if self.algorithm == "linear" and self.denoisers not in (None, ("ridge",), ("smooth",)):
+            raise InputError("--algorithm linear takes no --denoisers but ridge or smooth")
 
     @property
     def names_code(self) -> bool:

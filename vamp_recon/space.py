@@ -56,6 +56,13 @@ class Space:
         return tuple(axis for axis, name in enumerate(self.axes) if name != "c")
 
     @property
+    def closeness(self) -> tuple[float, ...]:
+        """For each grid axis, the finest spacing in space over its own. Time has another unit, and counts as 1."""
+        steps = dict(zip(self.axes, self.spacing or (1.0,) * len(self.axes), strict=True))
+        finest = min((step for name, step in steps.items() if name in "zyx"), default=1.0)
+        return tuple(1.0 if name == "t" else finest / step for name, step in steps.items() if name != "c")
+
+    @property
     def is_image(self) -> bool:
         return len(self.grid_axes) > 1 and sum(length > 1 for length in self.shape) > 1
 

@@ -34,7 +34,7 @@ def command(problem: Path, images: tuple[Path, ...], output: Path, force: bool, 
     from vamp_recon.files.problem_file import ProblemFile
     from vamp_recon.files.schedule import write_schedule
     from vamp_recon.instruments.prepare import Preparer
-    from vamp_recon.jobs.settling import settle
+    from vamp_recon.jobs.settling import settle, with_ladder
     from vamp_recon.recon.model import ModelMaker
 
     with (
@@ -43,7 +43,7 @@ def command(problem: Path, images: tuple[Path, ...], output: Path, force: bool, 
         ProblemFile(problem, options.read_options(given)) as file,
     ):
         check_target(output, force, [*file.source.paths, *images, *options.config_files()])
-        settings = settle(options.settings(given), file, None)
+        settings = settle(with_ladder(options.settings(given), file), file, None)
         ladder = [make_denoiser(choice, file.space) for choice in settings.denoisers or ()]
         if len(ladder) < 2:
             raise InputError("--denoisers must name a ladder of two or more to calibrate")

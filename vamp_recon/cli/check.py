@@ -20,7 +20,6 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
 
     from vamp_recon.files.problem_file import ProblemFile
     from vamp_recon.instruments.registry import instrument_of
-    from vamp_recon.jobs.settling import ladder_for
     from vamp_recon.operators.adjoint_test import TOLERANCE, adjoint_mismatch
 
     with ProblemFile(problem, options.read_options(given)) as file:
@@ -30,7 +29,7 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
                 file.truth(item)
             except InputError as error:
                 raise InputError(f"{error} (in item {item})" if file.is_batch else str(error)) from error
-        mismatch, ladder = adjoint_mismatch(operator), ladder_for(file)
+        mismatch = adjoint_mismatch(operator)
     if not mismatch <= TOLERANCE:
         raise InputError(f"{problem}: /operator fails the adjoint test, by {mismatch:.2g}")
     facts = {
@@ -46,7 +45,6 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
         "x_true": "given" if file.has_truth else "absent",
         "corrections": ",".join(each.name for each in instrument_of(file.kind).corrections) or "none",
         "linear_step": "CG" if operator.gram_eigenvalues() is None else "exact",
-        "default_denoisers": ",".join(ladder),
         "adjoint_test": "passed",
         "adjoint_mismatch": float(f"{mismatch:.2g}"),
     }

@@ -14,8 +14,8 @@ from vamp_recon.cli.console import say
 @click.option("--item", type=int, help="One item of a batch.  [default: all]")
 @click.option(
     "--part",
-    type=click.Choice(["magnitude", "phase", "real", "imag"]),
-    help="Of a complex estimate.  [default: magnitude in a picture, else all of it]",
+    type=click.Choice(["magnitude", "phase", "real", "imag", "error"]),
+    help="Of a complex estimate; or the error map.  [default: magnitude in a picture, else all of it]",
 )
 def command(result: Path, output: Path, force: bool, item: int | None, part: str | None) -> None:
     """Write the estimate in RESULT for another program, or its log as CSV."""

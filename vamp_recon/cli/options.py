@@ -123,8 +123,10 @@ algorithm = together(
                  help="Take options from a TOML file, or from an earlier result."),
     option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
-           help="Cheapest first: bg, gm, l1wav, bm3d-fast, bm3d, bm3d-ref or module:function.  "
-           "[default: bm3d-fast,bm3d for an image; gm for a 1-D signal, or l1wav if it is smooth]"),
+           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, "
+           "bm3d-ref or module:function.  [default: whichever predicts the data best]"),
+    option("--strength", type=float, default=1.0, metavar="S",
+           help="Regularise more or less: it scales the denoiser's σ.  [default: 1]"),
     option("--cg-drop", type=float, metavar="C", help="Use the paper's auto-tuned CG, with this variance drop."),
     option("--cg-max-iter", type=int, help="Cap on the CG steps in one iteration."),
     option("--max-iter", type=int, default=Settings.max_iter, show_default=True, help="Cap on iterations."),
@@ -153,6 +155,7 @@ running = together(
     option(
         "--holdout", type=float, default=0.0, metavar="F", help="Keep this share of y aside, and log holdout_error."
     ),
+    option("--error-map", is_flag=True, help="Also write /x_error, the expected size of each value's error."),
     reading,
     option("--shard", metavar="I/N", callback=_shard, help="Run only part I of N of a batch, counting from 0."),
     option(

@@ -10,9 +10,11 @@ import click
 from vamp_recon.cli import options
 from vamp_recon.cli.console import say
 from vamp_recon.errors import InputError
+from vamp_recon.settings import Settings
 
 if TYPE_CHECKING:
     from vamp_recon.arrays import Array
+    from vamp_recon.figure import References
 
 
 @click.command("plot")
@@ -40,9 +42,9 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
             result = file.result(file.position(item))
         curves.insert(0, Curve(f"{path}{f', item {item}' * file.is_batch} ({result.status})", result.log))
     curves += [Curve(f"{path} (predicted)", _prediction(path), "--") for path in predictions]
-    linear, truth = _references(file.settings, results[0].resolve().parent, item, given)
+    references = _references(file.settings, results[0].resolve().parent, item, result.x, given)
     with publishing(output, force) as temporary:
-        draw(temporary, file_format, curves, file.space, result.x, linear, truth)
+        draw(temporary, file_format, curves, file.space, result, references)
     say(f"Wrote {output}")
 
 
@@ -57,11 +59,10 @@ def _prediction(path: Path) -> dict[str, "Array"]:
         raise InputError(f"--prediction {path} is not the output of `predict --json` ({error!r})") from error
 
 
-def _references(
-    record: dict[str, Any], folder: Path, item: int, given: dict[str, Any]
-) -> tuple["Array | None", "Array | None"]:
-    """The linear reconstruction and the truth, if the problem that the result came from is to be had."""
-    from vamp_recon.api import linear_reconstruction
+def _references(record: dict[str, Any], folder: Path, item: int, x: "Array", given: dict[str, Any]) -> "References":
+    """What to show beside the estimate, if the problem that it came from is to be had."""
+    from vamp_recon.api import reconstruct, residual
+    from vamp_recon.figure import References
     from vamp_recon.files.problem_file import ProblemFile
 
     path = given["problem"] or folder / record["input"]
@@ -70,9 +71,10 @@ def _references(
         with ProblemFile(path, reading) as file:
             if file.source.digest() != record["input_digest"]:
                 raise InputError(f"{path} is not the input that the result came from")
-            return linear_reconstruction(file.problem(item)), file.truth(item)
+            problem = file.problem(item)
+            return References(reconstruct(problem, Settings("linear")).x, file.truth(item), residual(problem, x))
     except InputError as error:
         if given["problem"]:
             raise
         say(f"Note: drawing the estimate alone ({error}); --problem and --operator say where the rest is")
-        return None, None
+        return References()

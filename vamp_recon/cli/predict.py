@@ -30,7 +30,7 @@ def command(problem: Path, as_json: bool, target_psnr: float | None, **given: An
     from vamp_recon.evolution.prediction import Predictor, measuring
     from vamp_recon.files.problem_file import ProblemFile
     from vamp_recon.instruments.prepare import Preparer
-    from vamp_recon.jobs.settling import settle
+    from vamp_recon.jobs.settling import settle, with_ladder
 
     with (
         redirect_stdout(sys.stderr),
@@ -40,7 +40,7 @@ def command(problem: Path, as_json: bool, target_psnr: float | None, **given: An
         if (example := file.truth()) is None:
             raise InputError(f"{problem}: /x_true is missing, and `predict` needs it as the example signal")
         measured = measuring(file.problem(ignore_y=True), example)
-        settings = settle(options.settings(given), file, given["schedule"], measured)
+        settings = settle(with_ladder(options.settings(given), file, measured), file, given["schedule"])
         predict = Predictor(Preparer(settings)(measured), example, settings)
         prediction = predict()
         report: dict[str, Any] = asdict(prediction) | {"fixed_point_nmse_db": prediction.nmse_db[-1], "sweep": []}

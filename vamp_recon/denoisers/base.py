@@ -19,6 +19,7 @@ class Level:
     variance: float  # E|noise|²
     signal_power: float | None = None  # E|x|², where the measurements tell it
     unit: float = 1.0  # one solver unit, in the signal's own units
+    nonnegative: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,27 @@ class Mixture:
         return (gains @ shares) * values + ((1 - gains) * self.means) @ shares
 
 
+@dataclass(frozen=True)
+class NonnegativeMixture(Mixture):
+    """Each component is the positive half of a Gaussian about 0."""
+
+    def _standardised(self, values: Array) -> tuple[Array, Array]:
+        deviations = np.sqrt(self.variances / (self.variances + 1))[..., None]
+        return deviations, deviations * values
+
+    def log_joint(self, values: Array) -> Array:
+        from scipy.special import log_ndtr
+
+        return super().log_joint(values) + log_ndtr(self._standardised(values)[1]) + np.log(2)
+
+    def posterior_mean(self, values: Array) -> Array:
+        from scipy.special import erfcx
+
+        deviations, z = self._standardised(values)
+        means = deviations * (z + np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2)))
+        return np.sum(self.responsibilities(values) * means, axis=0)
+
+
 def _sample(values: Array) -> Array:
     """Enough values to fit a prior to, drawn at random because a signal may be periodic."""
     if values.size <= _MOST_FITTED:
@@ -72,7 +93,7 @@ def _histogram(values: Array) -> tuple[Array, Array]:
     return sums[counts > 0] / counts[counts > 0], counts[counts > 0].astype(float)
 
 
-def _bernoulli_gaussian(values: Array, counts: Array, level: Level) -> Mixture:
+def _bernoulli_gaussian(values: Array, counts: Array, level: Level, form: type[Mixture] = Mixture) -> Mixture:
     """The likeliest share of non-zeros, with the prior's total variance tied to the signal's power."""
     total = counts.sum()
     signal = max(float(abs(values) ** 2 @ counts / total - 1), 1 / np.sqrt(total))
@@ -82,10 +103,10 @@ def _bernoulli_gaussian(values: Array, counts: Array, level: Level) -> Mixture:
     for _ in range(3):
         rates = np.geomspace(low, high, 17)
         zeros = np.zeros_like(rates)
-        trials = Mixture(np.stack([1 - rates, rates], 1), np.zeros((17, 2)), np.stack([zeros, signal / rates], 1))
+        trials = form(np.stack([1 - rates, rates], 1), np.zeros((17, 2)), np.stack([zeros, signal / rates], 1))
         best = int(np.argmax(trials.log_likelihood(values, counts)))
         low, high = rates[max(best - 1, 0)], rates[min(best + 1, 16)]
-    return Mixture(trials.weights[best], trials.means[best], trials.variances[best])
+    return form(trials.weights[best], trials.means[best], trials.variances[best])
 
 
 def _refined(mixture: Mixture, values: Array, counts: Array) -> Mixture:
@@ -125,7 +146,10 @@ def tune_mixture(noisy: Array, level: Level, richer: bool) -> Estimator:
     values, counts = _histogram(_sample(noisy.ravel()) / sigma)
     prior = _bernoulli_gaussian(values, counts, level)
     if richer:
-        prior = _richer_mixture(prior, values, counts)
+        priors = [_richer_mixture(prior, values, counts)]
+        if level.nonnegative or (values.dtype.kind != "c" and values**3 @ counts > 0.5 * abs(values) ** 3 @ counts):
+            priors.append(_bernoulli_gaussian(values, counts, level, NonnegativeMixture))
+        prior = max(priors, key=lambda each: float(each.log_likelihood(values, counts)))
 
     def estimate(noisy: Array) -> Array:
         flat, result = noisy.ravel(), np.empty(noisy.size, noisy.dtype)

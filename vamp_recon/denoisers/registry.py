@@ -5,7 +5,9 @@ from functools import partial
 import numpy as np
 
 from vamp_recon.arrays import Array
+from vamp_recon.denoisers.aids import AIDS
 from vamp_recon.denoisers.base import Denoiser, Estimator, Level
+from vamp_recon.denoisers.gaussian import tune_ridge, tune_smooth
 from vamp_recon.denoisers.mixture import tune_mixture
 from vamp_recon.denoisers.planes import RealDenoiser, by_parts, by_planes
 from vamp_recon.errors import InputError
@@ -13,7 +15,17 @@ from vamp_recon.space import Space
 from vamp_recon.user_code import call_user_code, load_function, names_code
 
 # Nanoseconds a sample, as `calibrate` measures them on one thread. Only their ratios matter.
-COSTS = {"bg": 30.0, "gm": 40.0, "l1wav": 30.0, "bm3d-fast": 200.0, "bm3d": 500.0, "bm3d-ref": 40000.0}
+COSTS = {
+    "ridge": 3.0,
+    "smooth": 20.0,
+    "bg": 30.0,
+    "gm": 40.0,
+    "tv": 40.0,
+    "l1wav": 30.0,
+    "bm3d-fast": 200.0,
+    "bm3d": 500.0,
+    "bm3d-ref": 40000.0,
+}
 _USER_COST = 2000.0
 
 
@@ -52,10 +64,22 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
         name = choice if isinstance(choice, str) else getattr(choice, "__name__", "function")
         function = load_function(choice) if isinstance(choice, str) else choice
         return Denoiser(name, partial(_tune_user_function, name, function), _USER_COST)
+    base, plus, aid = choice.rpartition("+")
+    if plus and aid in AIDS:
+        plain = make_denoiser(base, space)
+        return Denoiser(choice, partial(AIDS[aid], plain.tune, space), plain.cost)
     if choice not in COSTS:
         raise InputError(f"--denoisers: no denoiser is called {choice!r}; use {', '.join(COSTS)} or module:function")
     if choice in ("bg", "gm"):
         return Denoiser(choice, partial(tune_mixture, richer=choice == "gm"), COSTS[choice])
+    if choice in ("ridge", "smooth"):
+        return Denoiser(choice, tune_ridge if choice == "ridge" else partial(tune_smooth, space=space), COSTS[choice])
+    if choice == "tv":
+        from vamp_recon.denoisers.total_variation import total_variation
+
+        return Denoiser(
+            choice, lambda _, level: partial(total_variation, sigma=level.variance**0.5, space=space), COSTS[choice]
+        )
     if choice == "l1wav":
         from vamp_recon.denoisers.wavelet import tune_wavelet
 

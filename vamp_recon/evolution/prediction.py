@@ -12,7 +12,7 @@ from vamp_recon.evolution.risk import measure_risk
 from vamp_recon.operators.wrappers import OnComplexSignals
 from vamp_recon.recon.driver import Run
 from vamp_recon.recon.model import Model, ModelMaker
-from vamp_recon.recon.plan import plan_with
+from vamp_recon.recon.plan import make_plan
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import as_columns
 from vamp_recon.recon.scan import Scan
@@ -93,12 +93,10 @@ class Predictor:
             channel = channel.sampled(sampling * self._parts)
         if noise_var is not None:
             channel = replace(channel, noise_var=max(noise_var / model.noise_unit, model.noise.least))
-        run = Run(
-            plan_with(_Evolution(model, channel, self._signal, self._settings), model, self._settings), self._settings
-        )
-        for progress in run.iterate():
-            if progress.status == "diverged":
-                raise InputError(f"state evolution broke down: {progress.message}")
+        evolution, settings = _Evolution(model, channel, self._signal, self._settings), self._settings
+        progress = Run(make_plan(model, settings.denoisers or (), settings, evolution), settings).to_the_end()
+        if progress.status == "diverged":
+            raise InputError(f"state evolution broke down: {progress.message}")
         errors, log = progress.state.errors, as_columns(progress.log)
         peak = float(abs(self._signal).max()) ** 2
         return Prediction(

@@ -30,7 +30,10 @@ class Selection:
 
     def estimates(self, real: bool = False) -> Iterator[Array]:
         for position in self.positions:
-            x = self.file.result(position).x
+            x = (result := self.file.result(position)).x
+            if self.part == "error" and result.x_error is not None:
+                yield result.x_error
+                continue
             yield PARTS[self.part or "magnitude"](x) if self.part or (real and np.iscomplexobj(x)) else x
 
     def shape(self, item: Shape) -> Shape:
@@ -114,6 +117,8 @@ def export(file: ResultFile, path: Path, item: int | None, part: str | None, for
         raise InputError(f"{path}: its suffix must name a format: {', '.join(WRITERS)}")
     if not file.items:
         raise InputError(f"{file.path} holds no items")
+    if part == "error" and not file.has("x_error"):
+        raise InputError(f"{file.path} holds no error map; run again with --error-map")
     positions = range(len(file.items)) if item is None else [file.position(item)]
     selection = Selection(file, positions, file.is_batch and item is None, part)
     header = path.with_suffix(".hdr")

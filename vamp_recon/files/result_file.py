@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from vamp_recon.containers.output import publishing, writing_hdf5
 from vamp_recon.containers.source import blaming, open_source
 from vamp_recon.errors import InputError
 from vamp_recon.files.versions import check_version
-from vamp_recon.recon.result import Result, as_columns
+from vamp_recon.recon.result import CANDIDATE_COLUMNS, COLUMNS, Result, as_columns
 from vamp_recon.space import Space
 
 FORMAT_VERSION = 2
 _MOST_NOTES = 40
+_ARRAYS = ("x", "x_error", "maps")
+_TABLES = {"log": COLUMNS, "candidates": CANDIDATE_COLUMNS}
 STATUSES = ("converged", "max-iterations", "diverged", "failed")  # from best to worst
 
 
@@ -44,32 +47,38 @@ def write_result(
     with publishing(path, force, scratch) as temporary, writing_hdf5(temporary) as file:
         summaries, missing = [], []
         for index, result in enumerate(results):
-            summaries.append(replace(result, x=np.zeros(0)))
+            summaries.append(replace(result, x=np.zeros(0), x_error=None, maps=None))
             if result.status == "failed":
                 missing.append(index)
-            elif not contents.is_batch:
-                file["x"] = result.x
-            else:
-                if "x" not in file:
-                    file.create_dataset("x", (len(contents.items), *result.x.shape), result.x.dtype)
-                file["x"][index] = result.x
+                continue
+            for name in _ARRAYS:
+                if (values := getattr(result, name)) is None:
+                    continue
+                if name not in file:
+                    file.create_dataset(name, (len(contents.items),) * contents.is_batch + values.shape, values.dtype)
+                file[name][index if contents.is_batch else ...] = values
         if "x" not in file:
             file.create_dataset("x", (len(contents.items), *contents.settings["signal_shape"]), np.float32)
-        for index in missing:
-            file["x"][index] = np.nan
+        for name, index in product(set(_ARRAYS) & set(file), missing):
+            file[name][index] = np.nan
 
         statuses, messages = [each.status for each in summaries], [each.message for each in summaries]
-        noise_vars = [each.noise_var for each in summaries]
-        file["noise_var"] = np.array(noise_vars, float) if contents.is_batch else noise_vars[0]
+        for name in ("noise_var", "estimated_nmse_db"):
+            file[name] = np.array([getattr(each, name) for each in summaries], float)[
+                slice(None) if contents.is_batch else 0
+            ]
         if contents.is_batch:
             file["item"] = np.array(contents.items, int)
             _write_column(file, "item_status", np.array(statuses, str))
             _write_column(file, "item_message", np.array(messages, str))
             _write_column(file, "item_notes", np.array(["\n".join(each.notes) for each in summaries], str))
-        filled, table = [each.log for each in summaries if len(each.log["item"])], file.create_group("log")
-        filled = filled or [as_columns([])]
-        for name in filled[0]:
-            _write_column(table, name, np.concatenate([log[name] for log in filled]))
+        for name, columns in _TABLES.items():
+            filled = [table for each in summaries if len((table := getattr(each, name))["item"])] or [
+                as_columns([], columns)
+            ]
+            group = file.create_group(name)
+            for column in filled[0]:
+                _write_column(group, column, np.concatenate([table[column] for table in filled]))
         file.attrs["settings"] = json.dumps(contents.settings)
         file.attrs["message"] = next(filter(None, messages), "")
         file.attrs["notes"] = "\n".join(
@@ -121,6 +130,10 @@ class ResultFile:
             self.messages: list[str] = self._column("item_message").tolist() if self.is_batch else [message]
             self.notes = tuple(notes.splitlines())
             self.noise_vars: list[float] = root.get("noise_var").read().ravel().tolist()
+            errors = root.get("estimated_nmse_db")  # format version 1 has none
+            self.estimated_nmse_db: list[float] = (
+                errors.read().ravel().tolist() if errors else [np.nan] * len(self.items)
+            )
 
     def __enter__(self) -> "ResultFile":
         return self
@@ -132,14 +145,23 @@ class ResultFile:
         values = (group or self._root).get(name).read()
         return np.array([value.decode() for value in values], str) if values.dtype.kind == "O" else values
 
+    def _table(self, name: str) -> dict[str, Array]:
+        with blaming(self.path):
+            if (group := self._root.group(name)) is None:
+                return as_columns([], _TABLES[name])
+            names = [*_TABLES[name], *(column for column in group.names() if column not in _TABLES[name])]
+            return {column: self._column(column, group) for column in names}
+
     @cached_property
     def log(self) -> dict[str, Array]:
-        with blaming(self.path):
-            table = self._root.group("log")
-            if table is None:
-                raise InputError("/log is missing")
-            names = [*as_columns([]), *(name for name in table.names() if name not in as_columns([]))]
-            return {name: self._column(name, table) for name in names}
+        return self._table("log")
+
+    @cached_property
+    def candidates(self) -> dict[str, Array]:
+        return self._table("candidates")
+
+    def has(self, name: str) -> bool:
+        return self._root.get(name) is not None
 
     @cached_property
     def space(self) -> Space:
@@ -162,15 +184,24 @@ class ResultFile:
 
     def result(self, position: int = 0) -> Result:
         """The item at this position in the file."""
+        item, index = self.items[position], position if self.is_batch else None
+
+        def rows_of(table: dict[str, Array]) -> dict[str, Array]:
+            rows = slice(*np.searchsorted(table["item"], [item, item + 1]))
+            return {name: column[rows] for name, column in table.items()}
+
         with blaming(self.path):
-            x = self._root.field("x").numbers(position if self.is_batch else None)
-        rows = slice(*np.searchsorted(self.log["item"], [self.items[position], self.items[position] + 1]))
-        log = {name: column[rows] for name, column in self.log.items()}
+            x, x_error, maps = (self._root.field(name).numbers(index) if self.has(name) else None for name in _ARRAYS)
+        assert x is not None
         return Result(
             x,
             self.statuses[position],
             self.noise_vars[position],
-            log,
+            rows_of(self.log),
             self.messages[position],
             self._item_notes[position],
+            self.estimated_nmse_db[position],
+            rows_of(self.candidates),
+            x_error,
+            maps,
         )

@@ -41,10 +41,8 @@ class Preparer:
             apply = self._fitted(correction, problem, scan) if correction.shared else correction.apply
             if (outcome := apply(scan)) is not None:
                 scan = replace(outcome[0], notes=(*scan.notes, f"{outcome[1]} ({correction.name})"))
-        if scan.likelihood.variance is None:
-            floor = instrument.estimate_noise(scan.operator, scan.y)
-            scan = replace(scan, likelihood=replace(scan.likelihood, floor=floor))
-        return scan
+        bound = instrument.estimate_noise(scan.operator, scan.y) if scan.likelihood.weights.ndim == 0 else None
+        return replace(scan, likelihood=replace(scan.likelihood, bound=bound))
 
     def _fitted(
         self, correction: Correction, problem: Problem, scan: Scan

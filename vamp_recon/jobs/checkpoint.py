@@ -19,15 +19,17 @@ from vamp_recon.arrays import Array
 from vamp_recon.containers.output import publishing
 from vamp_recon.errors import InputError, OutputError
 from vamp_recon.recon.averaging import Mean
+from vamp_recon.recon.candidates import Candidate, Trial
+from vamp_recon.recon.contest import Standing
 from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.linalg.cg import Warm
 from vamp_recon.recon.result import Result
 from vamp_recon.recon.solvers.amp import AmpState, WatchedState
-from vamp_recon.recon.solvers.base import Step
+from vamp_recon.recon.solvers.base import Report, Step
 from vamp_recon.recon.solvers.cooling import CoolingState
 from vamp_recon.recon.solvers.douglas_rachford import Split
 from vamp_recon.recon.solvers.fallback import WatchedVampState
-from vamp_recon.recon.solvers.noise_search import SearchState
+from vamp_recon.recon.solvers.gaussian import GaussianState
 from vamp_recon.recon.solvers.vamp import VampState
 from vamp_recon.recon.solvers.warm_cg import WarmMemory
 from vamp_recon.recon.stopping import Stretch
@@ -36,8 +38,8 @@ from vamp_recon.recon.stopping import Stretch
 _CLASSES = {
     each.__name__: each
     for each in (
-        *(Result, Progress, Stretch, Mean, Step, Warm),
-        *(AmpState, WatchedState, VampState, WatchedVampState, WarmMemory, Split, CoolingState, SearchState),
+        *(Result, Standing, Trial, Candidate, Progress, Report, Stretch, Mean, Step, Warm),
+        *(AmpState, WatchedState, VampState, WatchedVampState, WarmMemory, Split, CoolingState, GaussianState),
     )
 }
 _DIGEST_BYTES = 32
@@ -53,6 +55,8 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[key := f"array{id(value)}"] = value
         return {"array": key}
+    if isinstance(value, np.generic):
+        return value.item()
     if dataclasses.is_dataclass(value):
         return {"class": _registered(type(value).__name__).__name__} | _encode(vars(value), arrays)
     if isinstance(value, dict):
@@ -164,10 +168,10 @@ class Checkpoint:
         with np.load(io.BytesIO(stored.obj), allow_pickle=False) as arrays:  # type: ignore[arg-type]
             return _decode(json.loads(arrays["layout"].tobytes()), arrays)
 
-    def save_progress(self, item: int, progress: Progress) -> None:
+    def save_progress(self, item: int, progress: Standing) -> None:
         self._save(self._path("state", item), progress)
 
-    def progress(self, item: int) -> Progress | None:
+    def progress(self, item: int) -> Standing | None:
         return self._load(self._path("state", item))
 
     def save_result(self, item: int, result: Result) -> None:

@@ -17,7 +17,7 @@ from vamp_recon.jobs.identity import identify
 from vamp_recon.jobs.job import Job, describe, differences, fingerprint, shard_items
 from vamp_recon.jobs.runner import Runner
 from vamp_recon.jobs.settling import settle
-from vamp_recon.recon.driver import Progress
+from vamp_recon.recon.contest import Standing
 from vamp_recon.recon.result import Result
 from vamp_recon.settings import Settings
 
@@ -143,9 +143,9 @@ def _sound_positions(result: ResultFile) -> dict[int, int]:
 
 
 def _solve(order: Order, job: Job, file: ProblemFile, items: list[int], stopper: Stopper, meter: Meter) -> None:
-    def watch(progress: Progress) -> None:
-        for row in progress.log[-1:]:
-            meter.advance(f"{row['denoiser']}, variance {row['var_to_denoiser']:.3g}", len(progress.log))
+    def watch(progress: Standing) -> None:
+        for row in progress.log[-1:] if progress.has_iterated else ():
+            meter.advance(f"{row['denoiser']}, variance {row['var_to_denoiser']:.3g}")
 
     with open_pool(order.workers, order.scheduler) as pool:
         runner = Runner(job, pool, watch if order.runs_here and not file.is_batch else None)

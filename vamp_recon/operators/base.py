@@ -58,8 +58,12 @@ class Operator(ABC):
         return None
 
     def gram_eigenvalues(self) -> Array | None:
-        """The eigenvalues of AAᴴ if they are known, in which case `solve_gram` works."""
+        """The eigenvalues of AAᴴ if they are known, in which case `correction` works."""
         return self.gram_diagonal()
+
+    def correction(self, y: Array, shift: float) -> Array:
+        """Aᴴ(AAᴴ + shift)⁻¹ y."""
+        return self.adjoint(self.solve_gram(y, shift))
 
     def solve_gram(self, y: Array, shift: float) -> Array:
         """(AAᴴ + shift)⁻¹ y."""

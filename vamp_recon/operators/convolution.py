@@ -41,14 +41,14 @@ class Convolution(Operator):
                 raise InputError(f"/operator/kernel {kernel.shape} is larger than the signal {shape}")
             self._grid = tuple(scipy.fft.next_fast_len(length, real=True) for length in shape)
             origin = [length - 1 for length in kernel.shape]
-        self._kernel, self._origin = kernel, origin
+        self.kernel, self._origin = kernel, origin
         self._response = self._fft(self._wrapped(self._grid), self._grid)
 
     def _wrapped(self, grid: Shape) -> Array:
         """The kernel on a periodic grid, with its origin at 0."""
         wrapped = np.zeros(grid, complex if self.is_complex else float)
-        places = [(np.arange(k) - o) % n for k, o, n in zip(self._kernel.shape, self._origin, grid, strict=True)]
-        np.add.at(wrapped, np.ix_(*places), self._kernel)
+        places = [(np.arange(k) - o) % n for k, o, n in zip(self.kernel.shape, self._origin, grid, strict=True)]
+        np.add.at(wrapped, np.ix_(*places), self.kernel)
         return wrapped
 
     def _fft(self, values: Array, grid: Shape) -> Array:

@@ -1,29 +1,86 @@
 """The last stage of a run: what the user gets, and what they should doubt."""
 
-from vamp_recon.arrays import power
-from vamp_recon.recon.driver import Progress
-from vamp_recon.recon.model import Model
-from vamp_recon.recon.result import Result, as_columns
-from vamp_recon.recon.solvers.base import best_constant
+import time
+from math import inf
+
+import numpy as np
+
+from vamp_recon.arrays import Array, decibels, power
+from vamp_recon.recon import error
+from vamp_recon.recon.candidates import Trial, Verdict
+from vamp_recon.recon.contest import Standing
+from vamp_recon.recon.planner import Planner
+from vamp_recon.recon.result import CANDIDATE_COLUMNS, Result, Row, as_columns
+
+_MOSTLY_ERROR_DB = -5.0
 
 
-def assess(model: Model, progress: Progress) -> Result:
+def assess(planner: Planner, standing: Standing, item: int) -> Result:
+    verdict, progress, settings = planner.after(standing.trials), standing.current, planner.settings
+    assert isinstance(verdict, Verdict)
+    plan, clock, spent = planner.plan(verdict), time.perf_counter(), planner.spent()
+    model, log = plan.model, list(progress.log)
+    x, units = model.in_own_units(progress.estimate), model.in_own_units(np.ones(model.system.shape))
+    relative = float(abs(units).max()) or 1.0  # the user's units may be beyond what can be squared
+    mean_square = error.mean_square(plan, progress, verdict.winner.error_share, settings) * power(units / relative)
+    nmse_db = decibels(mean_square / (power(x / relative) + mean_square or 1))
+    if progress.status == "diverged":
+        nmse_db = 0.0
+    if log:  # candidates that came after the winner have their cost too
+        others = planner.setup_calls(standing.trials, model) + model.setup_calls(not planner.is_single)
+        calls = max(progress.calls + others, int(log[-1]["operator_calls"])) + planner.spent() - spent
+        log[-1] = log[-1] | {"operator_calls": calls, "seconds": progress.seconds + time.perf_counter() - clock}
+    x_error = None
+    if settings.error_map:
+        shares = _smoothed(error.variance_map(plan, progress, settings.seed), planner)
+        sizes = model.in_own_units(np.sqrt(shares)) / relative
+        x_error = (sizes * (mean_square / (power(sizes) or 1)) ** 0.5 * relative).astype(x.real.dtype)
+    rows = [_row(planner, trial, item, trial is verdict.winner) for trial in standing.trials]
     return Result(
-        x=model.in_own_units(progress.estimate),
+        x=x,
         status=progress.status,
         noise_var=progress.noise_var * model.noise_unit,
-        log=as_columns(progress.log),
+        log=as_columns(log),
         message=progress.message,
-        notes=model.notes + _doubts(model, progress),
+        notes=model.notes + verdict.notes + _doubts(rows, nmse_db, progress.status),
+        estimated_nmse_db=nmse_db,
+        candidates=as_columns([] if planner.is_single else rows, CANDIDATE_COLUMNS),
+        x_error=x_error,
     )
 
 
-def _doubts(model: Model, progress: Progress) -> tuple[str, ...]:
-    """Say so when a run has settled, but by its own measure on little."""
-    if progress.status == "diverged" or progress.step is None:
+def _smoothed(squares: Array, planner: Planner) -> Array:
+    """A few samples scatter, and in an image a value's neighbours are about as wrong as it is."""
+    from scipy.ndimage import uniform_filter
+
+    if not (planner.space.is_image and planner.is_smooth):
+        return squares
+    return np.maximum(uniform_filter(squares, [1 if name == "c" else 3 for name in planner.space.axes]), 0)
+
+
+def _doubts(rows: list[Row], nmse_db: float, status: str) -> tuple[str, ...]:
+    if status == "diverged":
         return ()
-    if model.system.measurements * progress.noise_var > 0.7 * best_constant(model)[1]:
-        return ("most of y is taken to be noise, so the estimate shows little of the signal",)
-    if progress.step.is_calibrated and progress.stretch.error_var > 0.03 * power(progress.estimate):
-        return ("the estimate's own error is over 3% of its power: too few measurements, or too much noise",)
-    return ()
+    doubts = []
+    failed, chosen = ([str(row["prior"]) for row in rows if row["outcome"] == each] for each in ("diverged", "chosen"))
+    if failed and chosen[0] in ("ridge", "smooth"):
+        doubts.append(f"{', '.join(dict.fromkeys(failed))} diverged, so this is the linear estimate ({chosen[0]})")
+    if nmse_db > _MOSTLY_ERROR_DB:
+        doubts.append(
+            f"Warning: the estimate is mostly error ({nmse_db:.1f} dB): too few measurements, or too much noise"
+        )
+    return tuple(doubts)
+
+
+def _row(planner: Planner, trial: Trial, item: int, is_chosen: bool) -> Row:
+    lost = "lost" if trial.score < inf else "diverged" if trial.iterations else "screened out"
+    last = planner.ladder(trial.candidate)[-1]
+    return {
+        "item": item,
+        "prior": last if isinstance(last, str) else getattr(last, "__name__", "function"),
+        "strength": trial.candidate.strength * planner.settings.strength,
+        "noise_var": trial.noise_var,
+        "score": trial.score,
+        "iterations": trial.iterations,
+        "outcome": "chosen" if is_chosen else lost,
+    }

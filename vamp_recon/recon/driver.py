@@ -1,18 +1,17 @@
 """The third stage of a run: the one loop, which owns the ladder, failure, the best iterate, timing and the log."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from vamp_recon.arrays import Array, decibels, energy, power
-from vamp_recon.recon import ladder
+from vamp_recon.recon import ladder, stopping
 from vamp_recon.recon.averaging import Mean
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.result import Row
-from vamp_recon.recon.solvers.base import Diverged, Report, Step, Turn, best_constant
+from vamp_recon.recon.solvers.base import Diverged, Report, Turn, best_constant, judged
 from vamp_recon.recon.stopping import Stretch
 from vamp_recon.settings import Settings
 
@@ -25,15 +24,14 @@ class Progress:
     """All of a run between two iterations. It holds only arrays, numbers and text, so it can be saved."""
 
     state: Any
-    iterate: Array  # the solver's last x̂
-    mean: Mean  # the same, or near the fixed point a running mean
+    mean: Mean  # the solver's last x̂, or near the fixed point a running mean
     best: Array  # the estimate with the least residual
     least_residual: float
     noise_var: float
-    calls: int
-    seconds: float
-    step: Step | None = None  # of the last iteration
-    provisional: bool = False  # the noise level is still being searched for
+    calls: int = 0  # of the operator, without any set-up
+    seconds: float = 0.0
+    report: Report | None = None  # of the last iteration
+    iterations: int = 0  # of its own, without those of a run that it carries on from
     rung: int = 0
     stretch: Stretch = field(default_factory=Stretch)
     log: tuple[Row, ...] = ()
@@ -46,78 +44,103 @@ class Progress:
 
 
 class Run:
-    """Carries out a plan. `truth` only adds columns to the log: no solver is given it."""
+    """Carries out a plan. `truth` only adds columns to the log: no solver is given it.
 
-    def __init__(self, plan: Plan, settings: Settings, item: int = 0, truth: Array | None = None) -> None:
+    With a `rival`, it is a rehearsal: it scores each estimate on the model's held-out measurements, and ends once
+    that score stops falling, or falls too slowly to reach the rival's.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        settings: Settings,
+        item: int = 0,
+        truth: Array | None = None,
+        rival: float | None = None,
+        other_calls: int = 0,  # spent on setting up other models
+    ) -> None:
         self._plan, self._model, self._settings, self._item, self._truth = plan, plan.model, settings, item, truth
+        self._rival, self._other_calls = rival, other_calls
         self._tolerance = plan.stopping.tolerance if settings.tol is None else settings.tol
-        self._systems = [each.system for each in (plan.model, plan.model.rehearsal) if each]
         self._constant, self._unexplained = best_constant(plan.model)
 
-    def iterate(self, progress: Progress | None = None, seconds: float = 0.0) -> Iterator[Progress]:
-        """The progress at the start, unless it is given, and after each iteration until the run has a status."""
-        if progress is None:
-            yield (progress := self._start(seconds))
-        while progress.status == "running":
-            try:
-                with np.errstate(all="ignore"):  # what is not finite is caught and reported below
-                    progress = self._advance(progress)
-            except (Diverged, ZeroDivisionError, OverflowError) as failure:
-                progress = self._failed(progress, f"iteration {len(progress.log)} failed: {failure}")
-            yield progress
-
-    def _start(self, seconds: float) -> Progress:
-        clock, calls, constant = time.perf_counter(), self._calls(), self._constant
+    def start(self, state: Any = None) -> Progress:
+        """From the solver's own start, unless a `state` is given."""
+        constant = self._constant
         is_constant = self._unexplained <= 1e-12 * energy(self._model.y)
-        state = None if is_constant else self._plan.solver.start()
-        calls = self._calls() - calls + self._model.setup_calls + sum(system.setup_calls for system in self._systems)
-        seconds, noise_var = seconds + time.perf_counter() - clock, self._model.noise.given or 0.0
-        progress = Progress(state, constant, Mean(constant), constant, self._unexplained, noise_var, calls, seconds)
+        state = None if is_constant else state or self._plan.solver.start()
+        noise_var = self._model.noise.given or 0.0
+        progress = Progress(state, Mean(constant), constant, self._unexplained, noise_var)
         return replace(progress, status="converged") if is_constant else progress
+
+    def carry_on(self, last: Progress, state: Any) -> Progress:
+        """Start from where another plan's run ended, and add to its log."""
+        fresh = self.start(state)
+        return replace(fresh, mean=Mean(last.estimate), noise_var=last.noise_var, report=last.report, log=last.log)
+
+    def to_the_end(self) -> Progress:
+        progress = self.start()
+        while progress.status == "running":
+            progress = self.advance(progress)
+        return progress
+
+    def advance(self, last: Progress) -> Progress:
+        """One iteration more."""
+        try:
+            with np.errstate(all="ignore"):  # what is not finite is caught and reported below
+                return self._advance(last)
+        except (Diverged, ZeroDivisionError, OverflowError) as failure:
+            return self._failed(last, f"iteration {len(last.log)} failed: {failure}")
 
     def _advance(self, last: Progress) -> Progress:
         plan, model, settings, iteration = self._plan, self._model, self._settings, len(last.log)
-        clock, calls = time.perf_counter(), self._calls()
+        clock, calls = time.perf_counter(), model.system.calls
         rung = self._rung(last)
         stretch = last.stretch if rung == last.rung else Stretch()
         rng = np.random.default_rng([settings.seed, 4, self._item, iteration])
-        turn = Turn(plan.ladder[rung], rng, stretch.changes, past_halfway=2 * (iteration + 1) > settings.max_iter)
-        state, report = plan.solver.step(last.state, turn)
+        state, report = plan.solver.step(last.state, Turn(plan.ladder[rung], rng, stretch.changes, stretch.scores))
 
-        change = power(report.estimate - last.iterate)
+        change = power(report.estimate - (last.report or last).estimate)
         error_var = max(report.error_var, plan.stopping.least_error * power(report.estimate))
-        mean = Mean(report.estimate)
-        if plan.averaging and not (report.step.is_calibrated or report.provisional):
+        mean, is_rehearsal = Mean(report.estimate), self._rival is not None
+        if plan.averaging and not (report.step.is_calibrated or is_rehearsal):
             mean = plan.averaging.after(last.mean, report.estimate, change, error_var, rung == len(plan.ladder) - 1)
 
-        residual = energy(model.y - model.system.forward(mean.estimate)) if report.residual is None else report.residual
+        residual, held_out = self._fit(mean.estimate, report)
         if not residual <= _RUNAWAY * self._unexplained:
             raise Diverged("the estimate has run away from the measurements")
-        new_level = last.provisional and (not report.provisional or report.noise_var != last.noise_var)
-        if new_level or (last.step and last.step.name != report.step.name):
+        if last.report and last.report.step.name != report.step.name:
             stretch = Stretch()
         misfit = residual + 0.01 * model.system.measurements * report.noise_var
-        stretch = stretch.extended(report.var_to_denoiser, change, misfit, error_var)
+        stretch = stretch.extended(
+            report.var_to_denoiser, change, misfit, error_var, held_out if is_rehearsal else None
+        )
         # An instrument's gaps fill slowly, so there even a small drift of the mean adds up.
         if plan.averaging and mean.length >= plan.averaging.lag and model.system.traits.looks_random:
             stretch = replace(stretch, drift=2 * power(mean.estimate - last.estimate))
-        holdout_error = None if model.holdout is None else model.holdout.error(mean.estimate)
         progress = Progress(
             state=state,
-            iterate=report.estimate,
             mean=mean,
             best=mean.estimate if residual < last.least_residual else last.best,
             least_residual=min(residual, last.least_residual),
             noise_var=report.noise_var,
-            calls=last.calls + self._calls() - calls + (holdout_error is not None),
+            calls=last.calls + model.system.calls - calls,
             seconds=last.seconds + time.perf_counter() - clock,
-            step=report.step,
-            provisional=report.provisional,
+            report=replace(report, residual=residual),
+            iterations=last.iterations + 1,
             rung=rung,
             stretch=stretch,
         )
-        progress = replace(progress, log=(*last.log, self._row(iteration, progress, report, holdout_error)))
-        return self._with_status(progress, residual)
+        return self._with_status(replace(progress, log=(*last.log, self._row(iteration, progress, report))), residual)
+
+    def _fit(self, estimate: Array, report: Report) -> tuple[float, float | None]:
+        """‖y − A x̂‖², and in a rehearsal the score."""
+        model = self._model
+        residual = energy(model.y - model.system.forward(estimate)) if report.residual is None else report.residual
+        if self._rival is None or model.rehearsed is None:
+            return residual, None
+        model.system.calls += 1
+        return residual, model.rehearsed.score(judged(model, report))
 
     def _rung(self, last: Progress) -> int:
         plan, settings, iteration, rung = self._plan, self._settings, len(last.log), last.rung
@@ -132,9 +155,12 @@ class Run:
         return max(rung, ladder.lowest_rung(iteration, len(plan.ladder), settings.max_iter))
 
     def _has_settled(self, progress: Progress, tolerance: float) -> bool:
-        if progress.provisional or progress.step is None:
+        if progress.report is None:
             return False
-        return self._plan.stopping.has_settled(progress.stretch, tolerance, progress.step.wobbles)
+        if self._rival is not None:
+            return stopping.REHEARSAL.has_ended(progress.stretch, self._rival)
+        step = progress.report.step
+        return step.is_final or self._plan.stopping.has_settled(progress.stretch, tolerance, step.wobbles)
 
     def _with_status(self, progress: Progress, residual: float) -> Progress:
         settled = progress.rung == len(self._plan.ladder) - 1 and self._has_settled(progress, self._tolerance)
@@ -148,13 +174,8 @@ class Run:
     def _failed(self, progress: Progress, sign: str) -> Progress:
         return replace(progress, mean=Mean(progress.best), status="diverged", message=f"{sign}. {self._plan.advice}")
 
-    def _calls(self) -> int:
-        return sum(system.calls for system in self._systems)
-
-    def _row(self, iteration: int, progress: Progress, report: Report, holdout_error: float | None) -> Row:
+    def _row(self, iteration: int, progress: Progress, report: Report) -> Row:
         model, unit = self._model, self._model.signal_unit * self._model.signal_unit
-        # A spectrum is found once for a batch, but counts for every item that needs it.
-        spectra = self._systems[report.provisional :] if report.step.uses_spectrum else []
         row: Row = {
             "item": self._item,
             "iteration": iteration,
@@ -164,11 +185,11 @@ class Run:
             "var_to_linear": report.var_to_linear * unit,
             "noise_var": report.noise_var * model.noise_unit,
             "cg_iterations": report.cg_iterations,
-            "operator_calls": progress.calls + sum(system.spectrum.calls for system in spectra),
+            "operator_calls": progress.calls + self._other_calls + model.setup_calls(report.step.uses_spectrum),
             "seconds": progress.seconds,
         }
-        if holdout_error is not None:
-            row["holdout_error"] = holdout_error
+        if model.holdout is not None:
+            row["holdout_error"] = model.holdout.error(progress.estimate)
         if self._truth is not None:
             row["var_true"] = power(self._model.in_own_units(report.noisy) - self._truth)
             error = energy(self._model.in_own_units(progress.estimate) - self._truth)

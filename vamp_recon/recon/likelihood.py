@@ -26,8 +26,8 @@ class Gaussian:
     variance: float | None  # as it was stated, in the user's units
     weights: Array
     noise_in: Callable[[Array, Array, Array], float] = mean_square  # of (residual, y, rows): what bears on the image
-    shows: bool = False  # `floor` and the residual can be trusted to cover the model's error
-    floor: float | None = None  # where none was stated: from the parts of y that hold little else, in the scan's units
+    shows: bool = False  # the residual can be trusted to cover the model's error
+    bound: float | None = None  # from the parts of y that hold little else, in the scan's units
 
     def pseudo_data(self, y: Array, fit: Array) -> tuple[Array, Array]:
         return y, self.weights

@@ -12,13 +12,13 @@ from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Filtered, OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
 from vamp_recon.recon.columns import EvenColumns, with_even_columns
-from vamp_recon.recon.noise_level import NoiseLevel
+from vamp_recon.recon.noise_level import NoiseLevel, freedom
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.system import System
 from vamp_recon.settings import Settings
 
 _REHEARSAL_SHARE = 0.1
-_LEAST_REHEARSED = 60  # held-out measurements; with fewer, their error is mostly chance
+_LEAST_REHEARSED = 200  # held-out measurements; with fewer, their error is mostly chance
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,28 @@ class Holdout:
     held: Array
     scale: float  # one unit of the solver's y, in these units
     gain: float  # of the solver's operator over this one
+    measure: Callable[[Array, Array, Array], float]  # see `Gaussian.noise_in`
     whiten: Callable[..., Array] | None = None  # so that stripes do not drown the error
 
     def _misses(self, x: Array) -> Array:
-        residual = self.operator.forward(x).astype(complex) * (self.scale * self.gain) - self.y
-        return (residual if self.whiten is None else self.whiten(residual, rows=self.held))[self.held]
+        """0 at the measurements that are not held out."""
+        residual = (self.operator.forward(x) * (self.scale * self.gain) - self.y) * self.held
+        return residual if self.whiten is None else self.whiten(residual, rows=self.held)
 
     def error(self, x: Array) -> float:
         """‖A x − y‖/‖y‖ over them."""
-        return (energy(self._misses(x)) / max(energy(self.y[self.held].astype(complex)), 1e-300)) ** 0.5
+        return (energy(self._misses(x).astype(complex)) / max(energy(self.y[self.held].astype(complex)), 1e-300)) ** 0.5
 
-    def mean_miss(self, x: Array) -> float:
-        """In the solver's units. Beside `error`, it is less ruled by a few sharp edges."""
-        return float(abs(self._misses(x)).mean()) / self.scale
+    def misses(self, x: Array) -> Array:
+        """In the solver's units."""
+        return self._misses(x)[self.held].astype(np.result_type(self.y, float)) / self.scale
+
+    def score(self, x: Array) -> float:
+        """The mean miss, squared. Beside `error`, it is less ruled by a few sharp edges."""
+        return float(abs(self.misses(x)).mean()) ** 2
+
+    def noise_in(self, x: Array) -> float:
+        return self.measure(self._misses(x) / self.scale, self.y, self.held)
 
 
 @dataclass(frozen=True)
@@ -55,20 +64,34 @@ class Model:
     noise_unit: float  # the same for a noise variance
     field_of_view: tuple[slice, ...]
     column_scales: Array | None  # a further unit for each unknown
-    setup_calls: int  # beyond the System's own
+    probes: int  # operator calls spent on the columns' norms
     notes: tuple[str, ...]
+    strength: float  # scales the denoiser's σ
     holdout: Holdout | None = None
-    rehearsal: "Model | None" = None  # the same with a share held out, on which to choose the noise level
+    rehearsal: "Model | None" = None  # the same with a share held out, on which to judge priors and noise levels
+    rehearsed: Holdout | None = None  # in a rehearsal, that share
 
     @property
     def is_image(self) -> bool:
         return self.system.space.is_image
 
+    def setup_calls(self, with_spectrum: bool) -> int:
+        """A batch sets its operator up once, but those calls count for every item that needs them."""
+        return self.probes + self.system.setup_calls + (self.system.spectrum.calls if with_spectrum else 0)
+
     def first_noise_var(self, unexplained: float) -> float:
         return self.noise.first(unexplained, self.system.measurements)
 
     def next_noise_var(self, noise_var: float, fitted: Array, variance: float, least_freedom: float) -> float:
-        return self.noise.next(self.system, self.y, noise_var, fitted, variance, least_freedom)
+        if self.noise.given is not None:
+            return noise_var
+        unfitted = freedom(self.system, noise_var, variance)
+        learned = self.noise.next(self.system, self.y, noise_var, fitted, unfitted, least_freedom)
+        if self.rehearsed is None or self.noise.shows:
+            return learned
+        # An image can fit few measurements errors and all, so only unseen ones show how large those errors are.
+        self.system.calls += 1
+        return max(learned, self.rehearsed.noise_in(fitted) * unfitted)
 
     def in_own_units(self, signal: Array) -> Array:
         """A signal of the solver's, as the user is to get it."""
@@ -84,7 +107,7 @@ class ModelMaker:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._systems: dict[bool, tuple[tuple[object, ...], System]] = {}
+        self._systems: dict[object, tuple[tuple[object, ...], System]] = {}
         self._evened: tuple[Operator, Operator, int] | None = None
 
     def __call__(self, scan: Scan, even_columns: bool = False, rehearse: bool = False) -> Model:
@@ -112,14 +135,22 @@ class ModelMaker:
         unit = scan.unit * scale
 
         def holdout(operator: Operator, y: Array, mask: Array, whiten: Callable[..., Array] | None = None) -> Holdout:
-            return Holdout(on_numbers_like(operator, y), y, np.broadcast_to(mask, y.shape), scale, system.gain, whiten)
+            return Holdout(
+                on_numbers_like(operator, y),
+                y,
+                np.broadcast_to(mask, y.shape),
+                scale,
+                system.gain,
+                likelihood.noise_in,
+                whiten,
+            )
 
         noise = NoiseLevel(
             given=None if likelihood.variance is None else likelihood.variance / parts / unit / unit,
-            physical=None if likelihood.floor is None else likelihood.floor / parts / scale**2,
+            bound=None if likelihood.bound is None else likelihood.bound / parts / scale**2,
             least=(1e-10 if is_single(y.dtype) else 1e-14) * system.trace / system.measurements,
-            noise_in=likelihood.noise_in if parts == 1 else partial(_noise_in_pairs, likelihood.noise_in),
             shows=likelihood.shows,
+            noise_in=likelihood.noise_in if parts == 1 else partial(_noise_in_pairs, likelihood.noise_in),
         )
         model = Model(
             system=system,
@@ -130,8 +161,9 @@ class ModelMaker:
             noise_unit=parts * unit * unit,
             field_of_view=scan.field_of_view,
             column_scales=scan.operator.scales if isinstance(scan.operator, EvenColumns) else None,
-            setup_calls=probes,
+            probes=probes,
             notes=scan.notes + _unseen_note(system),
+            strength=self._settings.strength,
             holdout=None if held is None else holdout(*scan.as_measured, held),
         )
         if rehearsed is None:
@@ -139,7 +171,7 @@ class ModelMaker:
         fewer, y = self._prepared(scan, weights * ~rehearsed, parts, system)
         scored = rehearsed if scan.usable is None else rehearsed & scan.usable
         unseen = holdout(scan.operator, scan.y, scored, scan.whiten)
-        return replace(model, rehearsal=replace(model, system=fewer, y=y / scale, holdout=unseen))
+        return replace(model, rehearsal=replace(model, system=fewer, y=y / scale, probes=0, rehearsed=unseen))
 
     def _prepared(self, scan: Scan, weights: Array, parts: int, like: System | None = None) -> tuple[System, Array]:
         operator, y = on_numbers_like(scan.operator, scan.y), scan.y
@@ -151,7 +183,8 @@ class ModelMaker:
             operator, y = Filtered(operator, whiten), whiten(y)
         if parts == 2:
             operator, y, rows = OnRealSignals(operator), as_pairs(y), np.stack([rows, rows], -1)
-        slot, key = like is None, (scan.operator, scan.whiten, y.dtype, parts, weights.shape, weights.tobytes())
+        slot = like is None, isinstance(scan.operator, EvenColumns)
+        key = (scan.operator, scan.whiten, y.dtype, parts, weights.shape, weights.tobytes())
         if slot not in self._systems or self._systems[slot][0] != key:
             self._systems[slot] = key, System(operator, scan.traits, rows, y.dtype, self._settings.seed, like)
         return self._systems[slot][1], y
@@ -163,13 +196,13 @@ class ModelMaker:
         if settings.holdout and groups < 2:
             raise InputError("--holdout needs at least two measurements, or two views in CT")
         held = max(1, round(settings.holdout * groups)) if settings.holdout else 0
-        rehearsed = round(_REHEARSAL_SHARE * groups)
-        if not rehearse or rehearsed * scan.y.size < _LEAST_REHEARSED * groups:
-            rehearsed = 0
-        if not held + rehearsed:
+        if not (held or rehearse):
             return None, None
         rank = np.random.default_rng([settings.seed, 3]).permutation(groups).reshape(shape)
-        return rank < held if held else None, rank >= groups - rehearsed if rehearsed else None
+        rehearsed = rank >= (1 - _REHEARSAL_SHARE) * groups if scan.traits.rehearsed is None else scan.traits.rehearsed
+        rehearsed = rehearsed & (rank >= held) if held else rehearsed
+        enough = rehearse and rehearsed.mean() * scan.y.size >= _LEAST_REHEARSED
+        return rank < held if held else None, rehearsed if enough else None
 
 
 def _unseen_note(system: System) -> tuple[str, ...]:

@@ -1,31 +1,28 @@
-"""The second stage of a run, and the only one that chooses: which solver, denoisers and rules suit a scan."""
+"""The solver and the rules that suit a model and a ladder of denoisers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from math import inf, prod
+from math import inf
+from typing import Any
 
 import numpy as np
 
-from vamp_recon.arrays import Array, energy, float_type, gaussian, inner
+from vamp_recon.arrays import Array, energy, gaussian, inner
 from vamp_recon.denoisers.base import Denoiser
 from vamp_recon.denoisers.registry import make_denoiser
-from vamp_recon.operators.wrappers import OnComplexSignals
 from vamp_recon.recon import stopping
 from vamp_recon.recon.averaging import Averaging
 from vamp_recon.recon.linalg.cg import Limits
-from vamp_recon.recon.model import Model, ModelMaker
-from vamp_recon.recon.problem import Problem
-from vamp_recon.recon.scan import Scan
+from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import amp, cooling
 from vamp_recon.recon.solvers.auto_cg import AutoTunedCg
 from vamp_recon.recon.solvers.base import Solver
 from vamp_recon.recon.solvers.fallback import VampWithFallback, Watch
-from vamp_recon.recon.solvers.noise_search import NoiseSearch
+from vamp_recon.recon.solvers.gaussian import PRIORS, gaussian_solver
 from vamp_recon.recon.solvers.warm_cg import WarmCg
 from vamp_recon.settings import Settings
-from vamp_recon.space import Space
 
-IMAGE_LADDER, SPARSE_LADDER, SMOOTH_LADDER = ("bm3d-fast", "bm3d"), ("gm",), ("l1wav",)
+Ladder = tuple[str | Callable[..., Any], ...]
 
 
 @dataclass(frozen=True)
@@ -39,46 +36,48 @@ class Plan:
     advice: str  # for when it diverges
 
 
-def make_plan(scan: Scan, settings: Settings, model_of: ModelMaker) -> Plan:
-    """For `settings.denoisers`."""
-    space, names, is_amp = scan.operator.space, settings.denoisers or (), settings.algorithm == "multid-amp"
-    noise_is_open = scan.likelihood.variance is None and not scan.likelihood.shows
-    searches = noise_is_open and space.is_image and not is_amp and settings.cg_drop is None
-    model = model_of(scan, even_columns=set(names) <= {"bg", "gm"}, rehearse=searches)
-    solver: Solver
-    if is_amp:
-        solver = amp.WatchedAmp(amp.Amp(model))
-    else:
-        solver = NoiseSearch(model, partial(_cg_vamp, settings)) if model.rehearsal else _cg_vamp(settings, model)
-    return plan_with(solver, model, settings)
+def is_pointwise(ladder: Ladder) -> bool:
+    """Whether these priors take each sample alone."""
+    return all(name in ("bg", "gm") for name in ladder)
 
 
-def plan_with(solver: Solver, model: Model, settings: Settings) -> Plan:
-    space, is_amp = model.system.space, settings.algorithm == "multid-amp"
+def is_gaussian(ladder: Ladder) -> bool:
+    return len(ladder) == 1 and ladder[0] in PRIORS
+
+
+def make_plan(model: Model, ladder: Ladder, settings: Settings, solver: Solver | None = None) -> Plan:
+    is_amp, is_image = settings.algorithm == "multid-amp", model.is_image and not is_pointwise(ladder)
     return Plan(
         model,
-        solver,
-        tuple(make_denoiser(choice, space) for choice in settings.denoisers or ()),
-        stopping_rule(space),
-        Averaging() if space.is_image else None,
+        solver or _solver(model, ladder, settings, is_image),
+        tuple(make_denoiser(choice, model.system.space) for choice in ladder),
+        stopping.FOR_IMAGES if is_image else stopping.FOR_CURVES,
+        Averaging() if is_image else None,
         is_amp,
         amp.ADVICE if is_amp else "Check that the operator, the constraints and the denoiser suit y",
     )
 
 
-def stopping_rule(space: Space) -> stopping.Stopping:
-    return stopping.FOR_IMAGES if space.is_image else stopping.FOR_CURVES
+def replanned(plan: Plan, model: Model, settings: Settings) -> Plan:
+    """For other data, under a ladder of our own denoisers."""
+    return make_plan(model, tuple(denoiser.name for denoiser in plan.ladder), settings)
 
 
-def _cg_vamp(settings: Settings, model: Model) -> Solver:
+def _solver(model: Model, ladder: Ladder, settings: Settings, is_image: bool) -> Solver:
     steps = settings.cg_max_iter
-    if model.is_image:
+    if settings.algorithm == "multid-amp":
+        return amp.WatchedAmp(amp.Amp(model))
+    if is_gaussian(ladder):
+        return gaussian_solver(model, str(ladder[0]), steps)
+    if is_image:
         rule, warm_cg = cooling.FOR_IMAGES, WarmCg(model, steps, Limits(20, 0.03), hard_steps=None, steadies=False)
         watch = Watch(most_over_expected=3, most_strikes=2, circling=0.8**2)
-    else:  # a healthy run on a 1-D signal takes larger steps early on, so only repeated growth counts
+    else:  # a healthy run on spikes takes larger steps early on, so only repeated growth counts
         rule, warm_cg = cooling.FOR_CURVES, WarmCg(model, steps, Limits(20, 0.003), hard_steps=80, steadies=True)
         watch = Watch(most_over_least=1e3, patience=20)
-    symmetric = cooling.CooledDouglasRachford(model, rule, steps)
+    if not (is_image or is_pointwise(ladder)):
+        rule = replace(rule, patient_ratio=cooling.FOR_IMAGES.patient_ratio)
+    symmetric = cooling.CooledDouglasRachford(model, rule, steps, is_smooth=not is_pointwise(ladder))
     if settings.cg_drop is not None:
         tuned = AutoTunedCg(model, settings.cg_drop, steps or AutoTunedCg.most_steps)
         return VampWithFallback(model, tuned, replace(watch, patience=None, circling=inf), symmetric)
@@ -87,27 +86,14 @@ def _cg_vamp(settings: Settings, model: Model) -> Solver:
     return VampWithFallback(model, warm_cg, watch, symmetric)
 
 
-def default_ladder(problem: Problem) -> tuple[str, ...]:
-    if problem.operator.space.is_image:
-        return IMAGE_LADDER
-    return SMOOTH_LADDER if _looks_smooth(problem) else SPARSE_LADDER
+def looks_smooth(model: Model, least_gain: float = 0.15) -> bool:
+    """Whether Aᴴy is clearly smoother than a white signal would make it."""
+    system, flat = model.system, model.system.flat_response
 
+    def roughness(y: Array) -> float:
+        back = system.adjoint(y - flat * (inner(flat, y) / (energy(flat) or 1)))
+        return sum(energy(np.diff(back, axis=axis)) for axis in system.space.grid_axes) / (energy(back) or 1)
 
-def _looks_smooth(problem: Problem) -> bool:
-    """Whether Aᴴy is clearly smoother than a white signal would make it. A prior on single samples would waste that."""
-    operator, y = problem.operator, problem.operator.layout.pack(problem.y)
-    dtype = float_type(False, operator.is_complex or y.dtype.kind == "c")
-    if dtype.kind == "c" and not operator.is_complex:
-        operator = OnComplexSignals(operator)
-    flat = operator.forward(np.ones(operator.signal_shape, dtype))
-    if not (y.any() and np.isfinite(energy(flat))):
-        return False
-
-    def roughness(measurements: Array) -> float:
-        measurements = measurements - flat * (inner(flat, measurements) / (energy(flat) or 1))
-        back = operator.adjoint(measurements).ravel()
-        return energy(np.diff(back)) / (energy(back) or 1)
-
-    white = operator.forward(gaussian(np.random.default_rng(0), operator.signal_shape, dtype))
-    chance = 5 / np.sqrt(min(y.size, prod(operator.signal_shape)))
-    return roughness((y / abs(y).max()).astype(dtype)) < (1 - max(0.15, chance)) * roughness(white)
+    white = system.forward(system.confined(gaussian(np.random.default_rng(0), system.shape, system.dtype)))
+    chance = 5 / np.sqrt(min(system.measurements, system.unknowns))
+    return bool(roughness(model.y) < (1 - np.clip(chance, least_gain, 0.5)) * roughness(white))

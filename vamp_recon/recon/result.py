@@ -1,7 +1,7 @@
 """What a reconstruction gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,15 @@ COLUMNS: dict[str, type] = {
     "operator_calls": int,
     "seconds": float,
 }
+CANDIDATE_COLUMNS: dict[str, type] = {
+    "item": int,
+    "prior": str,
+    "strength": float,
+    "noise_var": float,
+    "score": float,
+    "iterations": int,
+    "outcome": str,
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,12 @@ class Result:
     log: dict[str, Array]  # one array a column, one row an iteration
     message: str = ""  # why it diverged or failed
     notes: tuple[str, ...] = ()  # what was done about faults in the scan
+    estimated_nmse_db: float = np.nan  # the run's own estimate of ‖x̂ − x‖²/‖x‖²
+    candidates: dict[str, Array] = field(default_factory=lambda: as_columns([], CANDIDATE_COLUMNS))  # one row a trial
+    x_error: Array | None = None  # the expected size of each value's error
+    maps: Array | None = None  # the coil maps in use
 
 
-def as_columns(rows: Sequence[Row]) -> dict[str, Array]:
-    names = rows[0] if rows else COLUMNS
-    return {name: np.array([row[name] for row in rows], COLUMNS.get(name, float)) for name in names}
+def as_columns(rows: Sequence[Row], columns: dict[str, type] = COLUMNS) -> dict[str, Array]:
+    names = rows[0] if rows else columns
+    return {name: np.array([row[name] for row in rows], columns.get(name, float)) for name in names}

@@ -20,6 +20,10 @@ class Traits:
     calls_spent: int = 0  # on checking it
     support: Array | None = None  # the pixels that it can see, if the signal is known to be 0 beyond them
     holdout_shape: Shape | None = None  # measurements are held out together along the axes that are 1 here
+    rehearsed: Array | None = None  # a mask of those on which to judge an image's priors, if not a random tenth
+    rehearses: bool = True  # holding measurements out leaves a problem like the real one
+    has_phase: bool = False  # its images tend to have a smooth phase and an empty background
+    is_one_sided: bool = False  # as under partial Fourier, where only that phase can fill the other side
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,15 @@ class Stretch:
     residuals: tuple[float, ...] = ()  # ‖y − A x̂‖², kept away from 0
     error_var: float = 0.0  # the solver's own measure of the last estimate's error
     drift: float = inf  # the last change without its oscillation, where a running mean tells the two apart
+    scores: tuple[float, ...] = ()  # on held-out measurements, in a rehearsal
 
-    def extended(self, variance: float, change: float, residual: float, error_var: float) -> "Stretch":
-        return Stretch((*self.variances, variance), (*self.changes, change), (*self.residuals, residual), error_var)
+    def extended(
+        self, variance: float, change: float, residual: float, error_var: float, score: float | None
+    ) -> "Stretch":
+        scores = () if score is None else (*self.scores, score)
+        return Stretch(
+            (*self.variances, variance), (*self.changes, change), (*self.residuals, residual), error_var, inf, scores
+        )
 
 
 @dataclass(frozen=True)
@@ -45,5 +51,20 @@ class Stopping:
         return len(values) > window and min(values[-window:]) > self.stalled * min(values[:-window])
 
 
+@dataclass(frozen=True)
+class Rehearsal:
+    cooling: float = 0.85  # a variance that falls below this share of the last is still on its way down
+    falling: float = 0.01  # of the score in an iteration
+    horizon: float = 3  # iterations at the last pace, in which a rival must be reached
+
+    def has_ended(self, stretch: Stretch, rival: float) -> bool:
+        scores, variances = stretch.scores, stretch.variances
+        if len(scores) < 2 or variances[-1] < self.cooling * variances[-2]:
+            return False
+        fall = scores[-2] - scores[-1]
+        return fall < self.falling * scores[-1] or scores[-1] - self.horizon * fall > rival
+
+
+REHEARSAL = Rehearsal()
 FOR_CURVES = Stopping(tolerance=0.001, window=12, waits_for_cooling=True)
 FOR_IMAGES = Stopping(tolerance=0.01, window=4, waits_for_cooling=False, least_error=3e-5)

@@ -12,9 +12,8 @@ from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Filtered, Scaled
 from vamp_recon.recon.linalg.preconditioner import Circulant
 from vamp_recon.recon.linalg.spectrum import Quadrature, Spectrum, exact_quadrature, lanczos_quadrature
+from vamp_recon.recon.linalg.written_out import WrittenOut, is_small
 from vamp_recon.recon.scan import Traits
-
-_EXACT_UP_TO = 400  # a Gram matrix this small costs no more to write out than to probe
 
 
 def _impulse_response(operator: Operator, dtype: np.dtype[Any]) -> Array:
@@ -55,6 +54,10 @@ class System:
         self.gain: float = like.gain if like else needed
         if self.gain != 1:
             self.operator, self.trace = Scaled(operator, self.gain), self.trace * self.gain**2
+        if is_small(self.operator) and self.operator.gram_eigenvalues() is None:
+            assert self.written_out is not None
+            self.operator = self.written_out
+            self.calls, self.trace = self.calls + self.written_out.calls, energy(self.written_out.matrix)
         self.is_exact = self.operator.gram_eigenvalues() is not None
         self.flat_response = self.forward(self.constant(1))
         self._circulant = None
@@ -62,6 +65,7 @@ class System:
             response, self.calls = _impulse_response(operator, dtype) * self.gain**2, self.calls + 2
             self._circulant = Circulant(response, self.trace / min(self.measurements, self.unknowns))
         self.setup_calls = self.calls
+        self.kept: dict[object, Any] = {}  # what solvers have worked out from the operator alone
 
     def forward(self, x: Array) -> Array:
         self.calls += 1
@@ -74,6 +78,11 @@ class System:
     def normal(self, x: Array) -> Array:
         self.calls += 2
         return self.confined(self.operator.normal(x))
+
+    def correction(self, y: Array, shift: float) -> Array:
+        """Aᴴ(AAᴴ + shift)⁻¹ y, for a System that `is_exact`."""
+        self.calls += 1
+        return self.confined(self.operator.correction(y, shift))
 
     def gram(self, y: Array) -> Array:
         return self.forward(self.adjoint(y))
@@ -107,6 +116,10 @@ class System:
         return sum(energy(self.adjoint(probe).astype(wide)) for probe in probes) / count
 
     @cached_property
+    def written_out(self) -> WrittenOut | None:
+        return WrittenOut(self.operator, self.dtype, self.support) if is_small(self.operator) else None
+
+    @cached_property
     def spectrum(self) -> Spectrum:
         """Found on first use; its operator calls are counted in it, and not in `calls`."""
         before = self.calls
@@ -121,10 +134,6 @@ class System:
         wide = self.measurements < self.unknowns
         gram, live = (self.gram, self.rows) if wide else (self.normal, self.constant(1) != 0)
         count = min(self.measurements, self.unknowns)
-        if count <= _EXACT_UP_TO and not self.operator.is_real_linear:
-            index = np.arange(live.size).reshape(live.shape)
-            columns = [gram((index == at).astype(self.dtype))[live] for at in index[live]]
-            return (exact_quadrature(np.linalg.eigvalsh(np.array(columns, np.result_type(self.dtype, float))), count),)
         # Plain VAMP on a 1-D signal runs near its limits and needs γ to a percent or two. Images do not.
         probes, steps = int(np.clip(2**15 // count, 2, 16)), 100
         if self.space.is_image:

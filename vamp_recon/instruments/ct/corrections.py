@@ -9,6 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.base import Correction, listed
 from vamp_recon.instruments.ct import sinogram
+from vamp_recon.instruments.ct.rings import StripeFilter
+from vamp_recon.instruments.outliers import left_out
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.radon import Radon
 from vamp_recon.recon.scan import Scan
@@ -55,6 +57,13 @@ def _leave_out_bad_columns(scan: Scan) -> tuple[Scan, str] | None:
     return replace(scan, y=sinogram.bridge_columns(scan.y, bad), usable=~bad), note
 
 
+def _leave_out_zingers(scan: Scan) -> tuple[Scan, str] | None:
+    if _judged_geometry(scan) is None:
+        return None
+    wild, medians = sinogram.zingers(scan.y)
+    return left_out(scan, wild, "as zingers", medians)
+
+
 def _widen(scan: Scan) -> tuple[Scan, str] | None:
     if (radon := _judged_geometry(scan)) is None or not radon.shape_is_default:
         return None
@@ -84,13 +93,16 @@ def _subtract_air(scan: Scan) -> tuple[Scan, str] | None:
 
 
 def _discount_stripes(scan: Scan) -> tuple[Scan, str] | None:
-    if _judged_geometry(scan) is None or (stripes := sinogram.StripeFilter.fit(scan.y)) is None:
+    if (radon := _judged_geometry(scan)) is None or (
+        stripes := StripeFilter.fit(scan.y[None], radon.centre, 0)
+    ) is None:
         return None
-    return replace(scan, whiten=stripes), f"weighted what all views share by {stripes.weight:g}, against ring artefacts"
+    return replace(scan, whiten=stripes), f"weighted what all views share by {stripes.weights}, against ring artefacts"
 
 
 CORRECTIONS = (
     Correction("columns", _leave_out_bad_columns),
+    Correction("outliers", _leave_out_zingers),
     Correction("truncation", _widen),
     Correction("air", _subtract_air),
     Correction("rings", _discount_stripes),

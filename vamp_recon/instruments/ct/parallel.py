@@ -32,7 +32,11 @@ def read(context: Context) -> Reading:
 
 def traits(operator: Radon) -> Traits:
     return Traits(
-        looks_random=False, shift_invariant=True, may_miss_pixels=True, holdout_shape=(len(operator.angles), 1)
+        looks_random=False,
+        shift_invariant=True,
+        may_miss_pixels=True,
+        holdout_shape=(len(operator.angles), 1),
+        rehearsed=(np.argsort(np.argsort(operator.angles % np.pi)) % 10 == 5)[:, None],
     )
 
 

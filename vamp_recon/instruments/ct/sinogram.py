@@ -1,13 +1,13 @@
 """The faults of real CT scans, as they show in a sinogram of (views, detectors)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from vamp_recon.arrays import Array
+from vamp_recon.instruments.outliers import neighbours
 
 _MAD_TO_SIGMA = 1.4826
+_WILD_SCATTERS, _WILD_LOCALLY = 8, 5  # times the typical noise, and the larger departures nearby
 _NEIGHBOURS = 7  # columns in the running median that a column is compared with
 
 
@@ -38,6 +38,30 @@ def bridge_columns(sinogram: Array, bad: Array) -> Array:
     return np.array([np.interp(columns, columns[~bad], view[~bad]) for view in sinogram], sinogram.dtype)
 
 
+def zingers(sinogram: Array) -> tuple[Array, Array]:
+    """A mask of the rays that stand far from their neighbours on the detector, and what those neighbours read.
+
+    A small dense grain does so too, but in most views, and always upwards.
+    """
+    from scipy.ndimage import median_filter
+
+    medians = median_filter(sinogram, (1, 5), mode="mirror")
+    departures, wild = sinogram - medians, np.zeros(sinogram.shape, bool)
+    scatter = max(roughness(sinogram) ** 0.5, 1e-3 * float(np.ptp(medians)))
+    places = np.nonzero(abs(departures) > _WILD_SCATTERS * scatter)
+    nearby = neighbours(medians, places, (0, 2))
+    # Where few photons arrive, the noise is stronger.
+    local = np.maximum(neighbours(abs(departures), places, (2, 4))[:, -5], scatter)
+    wild[places] = abs(departures[places]) > np.maximum(2 * (nearby[:, -1] - nearby[:, 0]), _WILD_LOCALLY * local)
+    for sign in (1, -1):
+        if (
+            np.mean((sign * departures > 0.3 * np.median(abs(departures[wild])) if wild.any() else wild).any(axis=1))
+            > 0.7
+        ):
+            wild &= sign * departures < 0
+    return wild, medians
+
+
 def air_levels(sinogram: Array) -> list[float | None]:
     """What each end of the detector reads, or None if it is not air: low, level, and alike in most views."""
     width, peak = max(2, sinogram.shape[1] // 40), float(np.quantile(sinogram, 0.99) - min(sinogram.min(), 0))
@@ -66,23 +90,3 @@ def fills_only_the_square(sinogram: Array, angles: Array) -> bool:
     masses = sinogram.sum(axis=1)
     along_axes = masses[[np.argmin(abs(np.sin(angles))), np.argmin(abs(np.cos(angles)))]]
     return bool(along_axes.min() > 0.98 * masses.max() > 1.01 * masses.min())
-
-
-@dataclass(frozen=True)
-class StripeFilter:
-    """Whitens stripes: it scales what all views share by `weight`. It is its own adjoint."""
-
-    weight: float
-
-    @classmethod
-    def fit(cls, sinogram: Array) -> "StripeFilter | None":
-        shared = sinogram.mean(axis=0)
-        stripes, noise = len(sinogram) * roughness(shared), roughness(sinogram - shared)
-        if not stripes > 3 * noise > 0:
-            return None
-        # Rounded to a power of two, so that the slices of a scan mostly share one operator.
-        return cls(2.0 ** round(np.log2(max(noise / stripes, 1e-4)) / 2))
-
-    def __call__(self, values: Array, rows: Array) -> Array:
-        shared = (values * rows).sum(axis=0) / int(rows.sum(axis=0).max())
-        return values - rows * ((1 - self.weight) * shared).astype(values.dtype)

@@ -1,5 +1,7 @@
 """The kind `mri`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vamp_recon.instruments.base import Fields, Instrument, Simulation
@@ -8,6 +10,32 @@ from vamp_recon.instruments.request import Request, is_cfl
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mri import Mri
+from vamp_recon.recon.scan import Traits
+
+_CENTRE = 0.05  # cycles a pixel
+_ONE_SIDED = 0.8  # the short side of k-space over the long one
+
+
+def traits(operator: Mri) -> Traits:
+    """Priors are judged on lines like those that are missing: away from the centre, or at a partial-Fourier edge."""
+    mask = operator.mask
+    reached = [mask.any(tuple(set(range(mask.ndim)) - {axis})) for axis in range(mask.ndim)]
+    sparsest = int(np.argmin([each.mean() for each in reached]))
+    # A partial echo cuts all readouts alike, and so does not tell them apart.
+    axes = [
+        axis
+        for axis, seen in enumerate(reached)
+        if axis == sparsest or np.diff(mask.compress(seen, axis), axis=axis).any()
+    ]
+    places, lengths = np.array(np.nonzero(mask)), np.array(mask.shape)
+    frequencies = (places.T - lengths // 2) / lengths
+    readouts = np.ravel_multi_index(tuple(places[axes]), lengths[axes])
+    traits = coils.traits(operator, readouts, np.linalg.norm(frequencies[:, axes], axis=1) > _CENTRE)
+    for along in (sign * frequencies[:, axis] for axis in range(mask.ndim) for sign in (1, -1)):
+        if _CENTRE < along.max() < -_ONE_SIDED * along.min():
+            edge = along > max(np.quantile(along, 1 - coils.REHEARSED_SHARE / 2), _CENTRE)
+            return replace(traits, rehearsed=edge[None], is_one_sided=True)
+    return replace(traits, rehearses=not mask.all())
 
 
 def simulate(design: Design, rng: np.random.Generator) -> tuple[Fields, Operator]:
@@ -35,7 +63,7 @@ def import_from(request: Request) -> Fields | None:
 
 INSTRUMENT = Instrument(
     reading.mri,
-    coils.traits,
+    traits,
     coils.CORRECTIONS,
     coils.estimate_noise,
     coils.noise_in,

@@ -8,26 +8,36 @@ import numpy as np
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.base import Correction
+from vamp_recon.instruments.mri.spikes import leave_out_spikes, leave_out_zeros
 from vamp_recon.instruments.noise_floor import noise_floor
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.recon.scan import Scan, Traits
 
 _OUTER_SHARE = 0.15  # of the samples, farthest from the centre of k-space, that stand for noise
+REHEARSED_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
 _LEAST_RIDGE = 0.02  # of the mean variance, added to every coil so that a quiet one is not trusted without limit
 
 
-def traits(operator: CoilOperator, shift_invariant: bool = False) -> Traits:
+def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invariant: bool = False) -> Traits:
+    """`readouts` numbers each sample's readout, in order across k-space; `eligible` samples may be held out."""
+    choices = np.unique(readouts[eligible])
+    step = max(round(len(choices) / (REHEARSED_SHARE * len(np.unique(readouts)))), _LEAST_STEP)
     return Traits(
         looks_random=False,
         shift_invariant=shift_invariant,
         support=None if operator.maps is None else np.any(operator.maps, axis=0),
         holdout_shape=(1, operator.measurement_shape[1]),
+        rehearsed=(eligible & np.isin(readouts, choices[step // 2 :: step]))[None],
+        has_phase=True,
     )
 
 
 def estimate_noise(operator: CoilOperator, y: Array) -> float | None:
-    return noise_floor(np.mean(abs(y) ** 2, axis=0), operator.frequency)
+    measured = y.any(axis=0)
+    return (
+        noise_floor(np.mean(abs(y[:, measured]) ** 2, axis=0), operator.frequency[measured]) if measured.any() else None
+    )
 
 
 def noise_in(residual: Array, y: Array, rows: Array) -> float:
@@ -55,7 +65,11 @@ def _fit_whitening(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]
     return lambda scan: (replace(scan, operator=whitened, y=whitener.astype(scan.y.dtype) @ scan.y), note)
 
 
-CORRECTIONS = (Correction("whiten", _fit_whitening, shared=True),)
+CORRECTIONS = (
+    Correction("zeros", leave_out_zeros),
+    Correction("outliers", leave_out_spikes),
+    Correction("whiten", _fit_whitening, shared=True),
+)
 
 
 def simulated_maps(design: Design) -> Array | None:

@@ -1,7 +1,5 @@
 """The kind `nufft`."""
 
-from functools import partial
-
 import numpy as np
 
 from vamp_recon.instruments.base import Fields, Instrument, Simulation
@@ -9,6 +7,14 @@ from vamp_recon.instruments.mri import coils, reading
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.nufft import Nufft
+from vamp_recon.recon.scan import Traits
+
+
+def traits(operator: Nufft) -> Traits:
+    """Priors are judged on whole spokes or arms, where the file tells them apart."""
+    count, length = operator.measurement_shape[1], operator.layout.shape[-1]
+    readouts = np.arange(count) // (length if count >= 10 * length else 1)
+    return coils.traits(operator, readouts, np.ones(count, bool), shift_invariant=True)
 
 
 def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
@@ -22,7 +28,7 @@ def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
 
 INSTRUMENT = Instrument(
     reading.nufft,
-    partial(coils.traits, shift_invariant=True),
+    traits,
     coils.CORRECTIONS,
     coils.estimate_noise,
     coils.noise_in,

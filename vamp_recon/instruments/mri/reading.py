@@ -70,6 +70,16 @@ def _check_centred(y: Array, mask: Array) -> None:
             )
 
 
+def _check_axis(kspace: Array, mask: Array) -> None:
+    """Refuse a mask of lines that runs across the lines that y holds, as a 1-D one easily does."""
+    held = np.any(np.nan_to_num(kspace), axis=0)
+    if (held & ~mask).any() and (mask & ~held).sum() > 0.1 * mask.sum():
+        raise InputError(
+            "/operator/mask is 1-D, and contradicts the zeros in /y. Give it the shape (ny, 1) for rows or (1, nx) "
+            "for columns, or leave it out"
+        )
+
+
 def _mask_of(field: Field, item: int | None, image: Shape) -> Array:
     mask = field.mask(item)
     if mask.ndim > 2:  # it may be repeated for each coil
@@ -112,6 +122,8 @@ def mri(context: Context) -> Reading:
             np.any(kspace, axis=0) if mask_field is None else _mask_of(mask_field, item if masks_vary else None, image)
         )
         require_finite("/y", data, mask)
+        if mask_field is not None and mask_field.is_vector:
+            _check_axis(kspace, mask)
         kspace = np.where(mask, kspace, 0)
         _check_centred(kspace, mask)
         if coils.need_estimating and mask.any():

@@ -17,7 +17,7 @@ class Turn:
     denoiser: Denoiser
     rng: np.random.Generator
     changes: tuple[float, ...]  # ‖x̂ − the x̂ before‖²/N, for each of the iterations that it has run
-    past_halfway: bool = False  # of the iterations allowed
+    scores: tuple[float, ...] = ()  # the error on held-out measurements after each, in a rehearsal
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Step:
     is_calibrated: bool  # its variances are true errors, and not just working levels
     uses_spectrum: bool
     wobbles: bool = False  # it keeps moving at its fixed point, so only its variance shows the plateau
+    is_final: bool = False  # one is all that it takes
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Report:
     noise_var: float
     cg_iterations: int = 0
     residual: float | None = None  # ‖y − A x̂‖², if the step came by it anyway
-    provisional: bool = False  # the noise level is still being searched for
+    freedom: float | None = None  # the share of y's degrees of freedom left unfitted, if the step came by it
+    fitted: Array | None = None  # the linear block's solution, which fits y even before the fixed point
+    evidence: float = 0.0  # log p(y), under a Gaussian prior that is solved exactly
     assumed_variance: float = 0.0  # the v(B→A) that plain VAMP's linear block was solved for
 
 
@@ -78,11 +81,13 @@ def error_in(model: Model, residual: float, noise_var: float) -> float:
 
 def denoise(model: Model, turn: Turn, noisy: Array, variance: float, alpha: float | None = None) -> tuple[Array, float]:
     """The estimate under the problem's constraints, and its divergence α, which is probed unless given."""
-    system = model.system
+    system, strength = model.system, model.strength
     if not (np.isfinite(energy(noisy)) and 0 < variance < np.inf):
         raise Diverged("the values are no longer finite")
     power = max(energy(model.y) - system.measurements * (model.noise.given or 0), 0) / system.trace
-    estimator = turn.denoiser.tune(noisy, Level(variance, power or None, model.signal_unit))
+    estimator = turn.denoiser.tune(
+        noisy, Level(variance * strength**2, power or None, model.signal_unit, model.nonnegative)
+    )
 
     def constrained(values: Array) -> Array:
         estimate = system.confined(estimator(values))
@@ -94,3 +99,11 @@ def denoise(model: Model, turn: Turn, noisy: Array, variance: float, alpha: floa
     if not np.isfinite(alpha + energy(estimate)):
         raise Diverged(f"denoiser {turn.denoiser.name} returned values that are not finite")
     return estimate, float(np.clip(alpha, 0.1 / (system.unknowns + 1), 0.995))
+
+
+def judged(model: Model, report: Report) -> Array:
+    """What is held against unseen measurements.
+
+    A random matrix with a mean magnifies any error in the signal's mean, which only the linear block keeps exact.
+    """
+    return report.fitted if report.fitted is not None and model.system.traits.looks_random else report.estimate

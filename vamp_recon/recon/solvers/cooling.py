@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 from math import inf
 
-import numpy as np
-
-from vamp_recon.arrays import Array, energy
+from vamp_recon.arrays import Array, energy, power
 from vamp_recon.recon.linalg.cg import Limits, Warm
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.smoothness import smoothed, solve_smoothly
-from vamp_recon.recon.solvers import douglas_rachford, linear_block
-from vamp_recon.recon.solvers.base import Report, Step, Turn, best_constant, denoise, error_in
+from vamp_recon.recon.solvers import douglas_rachford
+from vamp_recon.recon.solvers.base import Report, Step, Turn, denoise
 from vamp_recon.recon.solvers.douglas_rachford import Split
+from vamp_recon.recon.solvers.gaussian import ByCg
 from vamp_recon.recon.system import System
 
 SYMMETRIC = Step("symmetric", is_calibrated=False, uses_spectrum=True)
@@ -20,10 +18,15 @@ SYMMETRIC = Step("symmetric", is_calibrated=False, uses_spectrum=True)
 @dataclass(frozen=True)
 class Cooling:
     first_level: float  # of the variance, as a share of the start's
-    least_ratio: float  # from one variance to the next: a sudden fall freezes what is still wrong
+    patient_ratio: float  # from one variance to the next while the estimate moves: a sudden fall freezes what is wrong
+    moving: float  # a squared step, as a share of the estimate's own error
     unprobed: int  # iterations that go without a probe of α, once one has moved the variance little
     noise_change: tuple[float, float]  # the most that the noise level is divided and multiplied by in an iteration
+    least_ratio: float = 0.5
+    improving: float = 0.95
     settled: float = 0.1
+    far: float = 0.15
+    gaps: float = 3  # the held-out error over the noise, above which it is mostly the estimate's own
     relaxation: float = 1.5
     least_relaxation: float = 0.7
     relaxation_cut: float = 0.8
@@ -32,8 +35,8 @@ class Cooling:
 
 
 # Spikes find their places slowly, and α jumps as one of a few crosses the threshold, which the noise must not follow.
-FOR_CURVES = Cooling(first_level=2.0, least_ratio=0.95, unprobed=0, noise_change=(1.1, 1.5))
-FOR_IMAGES = Cooling(first_level=0.3, least_ratio=0.5, unprobed=2, noise_change=(inf, inf))
+FOR_CURVES = Cooling(first_level=2.0, patient_ratio=0.95, moving=0.02, unprobed=0, noise_change=(1.1, 1.5))
+FOR_IMAGES = Cooling(first_level=0.3, patient_ratio=0.8, moving=inf, unprobed=2, noise_change=(inf, inf))
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,14 @@ class CoolingState:
     relaxation: float | None = None  # ρ, once it has been cut
     alpha: float = 0.0
     until_probe: int = 0
+    target: float = 0.0  # the variance that VAMP's rule last gave
 
-    def woken(self, new_system: System | None) -> "CoolingState":
-        """The state for a problem whose noise level, and perhaps whose operator, has just changed."""
+    def carried_over(self, noise_var: float, new_system: System | None) -> "CoolingState":
+        """The state for another denoiser or noise level, and perhaps for more of the measurements."""
         warm = self.split.warm
         if warm is not None and new_system is not None:
             warm = Warm(warm.solution, new_system.normal(warm.solution))
-        return replace(self, split=replace(self.split, warm=warm), relaxation=None, until_probe=0)
+        return replace(self, split=replace(self.split, warm=warm), noise_var=noise_var, relaxation=None, until_probe=0)
 
 
 def _contrast(image: Array) -> float:
@@ -65,25 +69,22 @@ class CooledDouglasRachford:
     model: Model
     rule: Cooling
     cg_steps: int | None
+    is_smooth: bool
 
     def start(self) -> CoolingState:
         """From the linear estimate; for an image, the smoothest one, as the iteration fills wide gaps only slowly."""
-        model, system = self.model, self.model.system
-        constant, unexplained = best_constant(model)
-        noise_var = model.first_noise_var(unexplained)
-        variance = error_in(model, unexplained, noise_var)
-        residual = model.y - system.forward(constant)
-        redundant = system.measurements > system.unknowns
-        limits = Limits(self.cg_steps or (20 if system.traits.shift_invariant else 50), 0.03 if redundant else 0.001)
-        if model.is_image:
-            correction = solve_smoothly(system, residual, noise_var / variance, limits)
-        else:
-            correction, _, _ = linear_block.solve(system, residual, noise_var / variance, None, limits)
+        linear = ByCg(self.model, "smooth" if self.is_smooth else "ridge", self.cg_steps)
+        state, report = linear.step(linear.start(), None)
+        return self.start_from(report.estimate, state.noise_var)
+
+    def start_from(self, estimate: Array, noise_var: float) -> CoolingState:
+        system = self.model.system
         noise_level = noise_var * system.unknowns / system.trace
-        level = max(self.rule.first_level * energy(correction) / system.unknowns, noise_level)
-        if redundant:  # the start is already close
+        spread = energy(system.confined(estimate - estimate.mean())) / system.unknowns
+        level = max(self.rule.first_level * spread, noise_level)
+        if system.measurements > system.unknowns:  # the start is already close
             level = min(level, max(10 * noise_level, 1e-3 * level))
-        return CoolingState(Split(constant + correction, system.constant(0)), level, variance, noise_var)
+        return CoolingState(Split(estimate, system.constant(0)), level, level, noise_var)
 
     def step(self, state: CoolingState, turn: Turn) -> tuple[CoolingState, Report]:
         model, rule, variance, alpha = self.model, self.rule, state.var_to_denoiser, state.alpha
@@ -94,24 +95,26 @@ class CooledDouglasRachford:
         def denoiser(noisy: Array) -> Array:
             nonlocal alpha
             estimate, alpha = denoise(model, turn, noisy, variance, None if probing else alpha)
-            return self._without_coarse_noise(estimate, variance)
+            return estimate
 
         limits = replace(rule.cg, steps=self.cg_steps or rule.cg.steps)
         stepped = douglas_rachford.step(
             model.system, model.y, state.split, state.noise_var / variance, relaxation, denoiser, limits
         )
         split, var_to_linear = stepped.split, variance * alpha / (1 - alpha)
-        noise_var, next_variance, until_probe = state.noise_var, variance, state.until_probe - 1
+        noise_var, target, until_probe = state.noise_var, state.target, state.until_probe - 1
         if probing:
             learned = model.next_noise_var(noise_var, stepped.fitted, var_to_linear, rule.least_freedom)
             noise_var = min(max(learned, noise_var / rule.noise_change[0]), noise_var * rule.noise_change[1])
-            next_variance = var_to_linear * model.system.spectrum.variance_ratio(noise_var / var_to_linear)
-            next_variance = max(next_variance, variance * rule.least_ratio)
-            next_variance = min(next_variance, self._ceiling(split.estimate, noise_var))
-            until_probe = rule.unprobed if abs(next_variance / variance - 1) < rule.settled else 0
+            target = var_to_linear * model.system.spectrum.variance_ratio(noise_var / var_to_linear)
+            target = min(target, self._ceiling(split.estimate, noise_var))
+            # Far above that level, or at it, the next probes would change nothing.
+            until_probe = rule.unprobed * (target < variance * rule.far or abs(target / variance - 1) < rule.settled)
+        step = power(split.estimate - state.split.estimate) / (alpha * variance)
+        next_variance = max(target, variance * self._least_ratio(turn.scores, noise_var, step))
         split = replace(split, dual=split.dual * min(next_variance / variance, 1))
 
-        after = CoolingState(split, next_variance, var_to_linear, noise_var, relaxation, alpha, until_probe)
+        after = CoolingState(split, next_variance, var_to_linear, noise_var, relaxation, alpha, until_probe, target)
         return after, Report(
             SYMMETRIC,
             stepped.noisy,
@@ -121,11 +124,13 @@ class CooledDouglasRachford:
             alpha * variance,
             noise_var,
             stepped.cg_steps,
+            fitted=stepped.fitted,
         )
 
-    @property
-    def _is_structured_image(self) -> bool:
-        return self.model.is_image and not self.model.system.traits.looks_random
+    def _least_ratio(self, scores: tuple[float, ...], noise_var: float, step: float) -> float:
+        """While held-out measurements are predicted clearly better each time, gaps are still filling."""
+        is_improving = len(scores) > 1 and self.rule.gaps * noise_var < scores[-1] < self.rule.improving * scores[-2]
+        return max(self.rule.least_ratio, self.rule.patient_ratio * (is_improving or step > self.rule.moving))
 
     def _ceiling(self, estimate: Array, noise_var: float) -> float:
         """The most that v(A→B) may be.
@@ -133,14 +138,6 @@ class CooledDouglasRachford:
         An instrument puts its noise where it measures best, and does not spread it as a random matrix does. In heavy
         noise VAMP's rule raises the variance, the pull of the data rises with it, and that noise passes for signal.
         """
-        if not self._is_structured_image:
+        if not self.model.is_image or self.model.system.traits.looks_random:
             return inf
         return max(_contrast(estimate), noise_var / self.model.system.spectrum.typical)
-
-    def _without_coarse_noise(self, estimate: Array, variance: float) -> Array:
-        """Noise that is stronger than the image shows in blotches larger than a denoiser's patches."""
-        system, excess = self.model.system, variance / max(_contrast(estimate), 1e-3 * variance) - 1
-        if excess < 0.1 or not self._is_structured_image:
-            return estimate
-        estimate = system.confined(smoothed(estimate, system.space, 0.3 * excess))
-        return np.maximum(estimate, 0) if self.model.nonnegative else estimate

@@ -11,6 +11,7 @@ from vamp_recon.recon.solvers.base import Report, Turn
 from vamp_recon.recon.solvers.cooling import CooledDouglasRachford, CoolingState
 from vamp_recon.recon.solvers.douglas_rachford import Split
 from vamp_recon.recon.solvers.vamp import BlockA, VampState
+from vamp_recon.recon.system import System
 
 
 @dataclass(frozen=True)
@@ -96,3 +97,10 @@ def _handed_over(state: VampState) -> CoolingState:
     assert state.estimate is not None
     dual = (state.estimate - state.message) * ((1 - state.alpha) / state.alpha)  # x(A→B) − x̂
     return CoolingState(Split(state.estimate, dual), state.var_to_denoiser, state.var_to_linear, state.noise_var)
+
+
+def carried_over(state: State, noise_var: float, new_system: System | None) -> State:
+    """The state for another denoiser or noise level, and perhaps for more of the measurements."""
+    if isinstance(state, CoolingState):
+        return state.carried_over(noise_var, new_system)
+    return WatchedVampState(replace(state.inner, noise_var=noise_var, memory=None))

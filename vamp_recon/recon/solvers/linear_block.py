@@ -14,7 +14,7 @@ def solve(
     CG on AAᴴ attends to the weakly measured directions, which plain VAMP needs if A is ill-conditioned.
     """
     if system.is_exact:
-        return system.adjoint(system.operator.solve_gram(residual, shift)), None, 0
+        return system.correction(residual, shift), None, 0
     if among_measurements:
         warm, steps = conjugate_gradients(system.gram, shift, residual, warm, limits)
         return system.adjoint(warm.solution), warm, steps

@@ -28,6 +28,7 @@ class LinearOutcome:
     noise_var: float
     cg_steps: int
     memory: Any = None
+    fitted: Array | None = None  # the block's own estimate of x
 
 
 class BlockA(Protocol):
@@ -63,5 +64,6 @@ def step(model: Model, block_a: BlockA, state: VampState, residual: Array, turn:
         alpha * variance,
         linear.noise_var,
         linear.cg_steps,
+        fitted=linear.fitted,
         assumed_variance=linear.var_to_linear,
     )

@@ -50,11 +50,12 @@ class WarmCg:
         ratio = system.spectrum.variance_ratio(shift)  # γ/v(B→A) − 1
         pretended = (shift * variance - noise_var) * system.spectrum.noise_gain(shift)
         var_to_denoiser = max(ratio * variance - pretended, 0.01 * ratio * variance)
+        fitted = state.message + correction
         if shift > least_shift:
-            noise_var = self.model.next_noise_var(noise_var, state.message + correction, variance, self.least_freedom)
+            noise_var = self.model.next_noise_var(noise_var, fitted, variance, self.least_freedom)
         least_shift *= self.release_when_behind if steps == limits.steps else self.release_when_solved
         memory = WarmMemory(warm, least_shift, works_harder, system.measurements * noise_var + variance * system.trace)
-        return LinearOutcome((1 + ratio) * correction, var_to_denoiser, variance, noise_var, steps, memory)
+        return LinearOutcome((1 + ratio) * correction, var_to_denoiser, variance, noise_var, steps, memory, fitted)
 
     def _steadied(self, state: VampState, memory: WarmMemory, residual: float) -> float:
         """A learned prior overreacts to a v(B→A) that is off, so meet what the residual says half way."""

@@ -1,0 +1,43 @@
+"""What may be known of an MR image besides its prior: `+dark`, an empty background; `+phase`, a smooth phase."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vamp_recon.arrays import Array
+from vamp_recon.denoisers.base import Estimator, Level
+from vamp_recon.space import Space
+
+Tuner = Callable[[Array, Level], Estimator]
+
+_PHASE_WIDTH, _DARK_WIDTH = 9, 5  # pixels, of each of two box filters
+_DARK_SHARE = 0.1  # of the noise variance: the local power at which a value is halved
+
+
+def _blurred(values: Array, width: int, space: Space) -> Array:
+    from scipy.ndimage import uniform_filter
+
+    sizes = [width if name in "zyx" else 1 for name in space.axes]
+    return uniform_filter(uniform_filter(values, sizes), sizes)
+
+
+def _with_dark(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
+    estimator = tune(noisy, level)
+
+    def estimate(values: Array) -> Array:
+        image = estimator(values)
+        nearby = np.maximum(_blurred(abs(image) ** 2, _DARK_WIDTH, space), 0)
+        return image * (nearby / (nearby + _DARK_SHARE * level.variance))
+
+    return estimate
+
+
+def _with_phase(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
+    """With the smooth phase divided out, the imaginary part holds little but error, and the denoiser removes it."""
+    smooth = _blurred(noisy, _PHASE_WIDTH, space)
+    phase = np.where(smooth != 0, np.sign(smooth), 1)
+    estimator = tune(noisy * phase.conj(), level)
+    return lambda values: estimator(values * phase.conj()) * phase
+
+
+AIDS = {"dark": _with_dark, "phase": _with_phase}

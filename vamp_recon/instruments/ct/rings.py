@@ -1,0 +1,58 @@
+"""Ring artefacts: detector columns that read high or low in every view."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+
+from vamp_recon.arrays import Array
+
+_OCTAVES = 5  # of detail along the detector: stripes from one column wide to about 16
+_CLEAR = 3  # times the power that the sample and the noise account for
+_LEAST_WEIGHT = 2**-5
+
+
+def _octaves(columns: int) -> Array:
+    """For each cosine along the detector, 0 for the finest octave; _OCTAVES for those that carry the sample's bulk."""
+    index = np.arange(columns)
+    return np.where(index < 8, _OCTAVES, np.minimum(np.log2(columns / np.maximum(index, 1)).astype(int), _OCTAVES))
+
+
+@dataclass(frozen=True)
+class StripeFilter:
+    """Whitens stripes: it scales each octave of what all views share by its weight. It is its own adjoint."""
+
+    weights: tuple[float, ...]
+    view_axis: int
+
+    @classmethod
+    def fit(cls, stack: Array, centre: float, view_axis: int) -> "StripeFilter | None":
+        """From sinograms of (rows, views, columns).
+
+        What the views share is the sample's too. But its slow changes from view to view are about as strong, and hold
+        no stripes; and a round, centred sample looks the same on both sides of the axis, which stripes do not.
+        """
+        from scipy.ndimage import map_coordinates
+
+        columns = np.arange(stack.shape[-1])
+        slowest = scipy.fft.dct(stack.astype(float), axis=1, norm="ortho")[:, :5]
+        spectra, octaves, weights = scipy.fft.dct(slowest), _octaves(len(columns)), []
+        mirrored = 2 * centre - columns
+        paired = (mirrored >= 0) & (mirrored <= columns[-1])
+        for octave in range(_OCTAVES):
+            band = scipy.fft.idct(spectra * (octaves == octave))
+            shared, changing = np.median(abs(band[:, 0])), np.median(abs(band[:, 1:]))
+            if paired.mean() > 0.5:
+                opposite = np.array([map_coordinates(row, [mirrored[paired]], mode="nearest") for row in band[:, 0]])
+                shared = min(shared, np.median(abs(band[:, 0, paired] - opposite)))
+            is_striped = shared**2 > _CLEAR * changing**2 > 0
+            # A power of two, so that the slices of a scan mostly share one operator.
+            weights.append(max(2.0 ** round(np.log2(changing / shared)), _LEAST_WEIGHT) if is_striped else 1.0)
+        return cls(tuple(weights), view_axis) if min(weights) < 1 else None
+
+    def __call__(self, values: Array, rows: Array) -> Array:
+        axis = self.view_axis
+        shared = (values * rows).sum(axis, keepdims=True) / int(rows.sum(axis).max())
+        cuts = 1 - np.array([*self.weights, 1])[_octaves(values.shape[-1])]
+        stripes = scipy.fft.idct(scipy.fft.dct(shared, norm="ortho") * cuts, norm="ortho")
+        return values - rows * stripes.astype(values.dtype)

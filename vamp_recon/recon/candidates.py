@@ -1,0 +1,231 @@
+"""Which priors and noise levels a run tries, and in what order."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from math import inf
+from typing import TypeVar
+
+from vamp_recon.recon.plan import Ladder
+from vamp_recon.recon.scan import Traits
+from vamp_recon.space import Space
+
+NAMED = ""  # as a prior: the ladder that the user gave
+
+
+@dataclass(frozen=True)
+class Candidate:
+    prior: str  # a denoiser's name with any aids, as in bm3d+phase
+    noise_var: float | None  # in the user's units; None to learn it
+    strength: float = 1.0
+    screened: bool = False  # it is run only if it denoises the leader's input nearly as well as the leader does
+    reheats: bool = False  # it starts at the variance that the leader's held-out errors call for
+    follows: tuple[str, ...] = ()  # it may only carry on from these priors' runs
+    quick: bool = False  # one iteration will do, to show what a Gaussian prior gives
+
+    def varied(self, **changes: object) -> "Candidate":
+        return replace(Candidate(self.prior, self.noise_var, self.strength), **changes)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a candidate did, in the user's units. One that was screened out or diverged has an infinite score."""
+
+    candidate: Candidate
+    score: float  # its error in predicting a measurement that it has not seen
+    iterations: int = 0
+    noise_var: float = 0.0  # the level that it ended on
+    noise_shown: float = 0.0  # and the one that its residual shows
+    evidence: float = 0.0  # log p(y), under a Gaussian prior that is solved exactly
+    error_share: float = 0.0  # of the estimate's power, as held-out measurements show it
+
+
+@dataclass(frozen=True)
+class Verdict:
+    winner: Trial
+    keeps_noise: bool = False  # the final run keeps to the level that the rehearsal ended on
+    notes: tuple[str, ...] = ()
+
+    @property
+    def finalist(self) -> Candidate:
+        candidate = self.winner.candidate
+        return candidate.varied(noise_var=self.winner.noise_var if self.keeps_noise else candidate.noise_var)
+
+
+Outcome = TypeVar("Outcome")
+Trying = Generator[Candidate, Trial, Outcome]  # yields each candidate in turn, and is sent back its trial
+
+
+def _likeliest(trials: list[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.evidence)
+
+
+def ladder_of(prior: str) -> Ladder:
+    """A prior that is slow to apply comes after its quicker form."""
+    name, plus, aids = prior.partition("+")
+    return (f"{name}-fast{plus}{aids}", prior) if name in ("bm3d", "bm4d") else (prior,)
+
+
+def patch_prior(space: Space) -> str:
+    return "bm3d"
+
+
+def favourite(space: Space, is_smooth: bool) -> str:
+    """The prior for a run that tries no other."""
+    return patch_prior(space) if space.is_image else "l1wav" if is_smooth else "gm"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The rules by which a run chooses."""
+
+    space: Space
+    traits: Traits
+    is_smooth: bool  # as far as Aᴴy shows
+    trusts_spikes: bool  # the operator mixes single samples, so the score of a prior on them can be believed
+    is_named: bool
+    is_exact: bool  # Gaussian priors are solved in one step
+    is_rehearsed: bool
+    is_open: bool  # no noise level is stated, and the residual says little of the model's own error
+    stated: float | None
+    is_forced: bool  # the stated level came from --noise-var
+    bound: float | None  # on the noise, from the instrument
+    margin: float  # the share by which a score must beat the leader's; in a tie, the simpler prior stays
+    unlikely: float = 3  # times better, for a prior that goes against what the Gaussian ones show of neighbours
+    mirrors: float = 1.5  # the same, for filling half of k-space from the other half
+    decisive: float = 5  # in log evidence
+    close: float = 1.1  # of the leader's score: tuning may yet turn the order
+    quieter: float = 0.25  # from one noise level to the next
+    strengths: tuple[float, ...] = (0.6, 0.36)
+    plainly: float = 3  # times off, for a stated noise level
+    plainly_better: float = 0.8  # the score with the estimate, over that with the stated level
+
+    def better(self, leader: Trial | None, trial: Trial) -> Trial:
+        return trial if leader is None or trial.score < (1 - self.margin) * leader.score else leader
+
+    def programme(self) -> Trying[Verdict]:
+        linear = yield from self._gaussian(self.stated)
+        if self.stated is None:
+            return Verdict((yield from self._priors(None, linear)), self.is_open and self.is_rehearsed)
+        is_doubted, is_refuted = (self.bound or 0) > self.plainly * self.stated, False
+        free = (yield from self._gaussian(None)) if self.is_exact or is_doubted else []
+        if self.is_exact:
+            is_doubted = is_refuted = _likeliest(free).evidence > _likeliest(linear).evidence + self.decisive
+        if is_doubted:
+            learned = yield from self._priors(None, free)
+            return self._between((yield learned.candidate.varied(noise_var=self.stated)), learned, is_refuted)
+        stated = yield from self._priors(self.stated, linear)
+        if stated.score == inf or self._suits(stated):
+            return Verdict(stated)
+        return self._between(stated, (yield stated.candidate.varied(noise_var=None)), False)
+
+    def _gaussian(self, noise_var: float | None) -> Trying[list[Trial]]:
+        if self.is_exact:
+            return [(yield Candidate("ridge", noise_var)), (yield Candidate("smooth", noise_var))]
+        return (
+            [] if self.is_named else [(yield Candidate("smooth" if self.is_smooth else "ridge", noise_var, quick=True))]
+        )
+
+    def _priors(self, noise_var: float | None, gaussians: list[Trial]) -> Trying[Trial]:
+        if self.is_named:
+            return (yield from self._tuned((yield Candidate(NAMED, noise_var))))
+        linear, best, tried = _likeliest(gaussians), None, []
+        smoothness = gaussians[-1].evidence - gaussians[0].evidence
+        is_smooth = smoothness > self.decisive if self.is_exact else self.is_smooth
+        if self._has_aids and self.traits.is_one_sided and is_smooth:
+            return self.better(linear, (yield from self._partial_fourier(noise_var)))
+        for prior, is_likely in self._nonlinear(is_smooth):
+            follows = self.is_open and self.is_rehearsed and best and best.candidate.prior != "gm"
+            level = best.noise_var if best and follows else noise_var
+            trial = yield Candidate(
+                prior, level, screened=not (is_likely or (prior == "gm" and self.trusts_spikes)), reheats=True
+            )
+            if (
+                prior != "gm"
+                or not is_smooth
+                or self.trusts_spikes
+                or self.unlikely * trial.score < min(linear.score, (best or linear).score)
+            ):
+                tried.append(trial)
+                best = self.better(best, trial)
+        assert best is not None
+        for trial in [each for each in tried if each.score < self.close * best.score]:
+            best = self.better(best, (yield from self._tuned(trial)))
+        best = yield from self._aided(best)
+        if not self.is_exact:
+            linear = self.better(linear, (yield linear.candidate.varied(screened=True)))
+        return self.better(linear, best)
+
+    def _nonlinear(self, is_smooth: bool) -> list[tuple[str, bool]]:
+        """Each with whether it is likely enough to be run unscreened."""
+        if not self.space.is_image:
+            likely, others = (["l1wav", "tv"], ["gm"]) if is_smooth else (["gm"], ["l1wav", "tv"])
+        else:
+            patches = patch_prior(self.space)
+            likely, others = ([f"{patches}+dark"], ["tv"]) if self._has_aids else (["tv", patches], [])
+            likely, others = (likely, [*others, "l1wav", "gm"]) if is_smooth else (["gm", *likely], [*others, "l1wav"])
+        return [(prior, prior in likely) for prior in likely + others]
+
+    @property
+    def _has_aids(self) -> bool:
+        return self.traits.has_phase and self.is_rehearsed
+
+    def _aided(self, best: Trial) -> Trying[Trial]:
+        """With a smooth phase, and without an empty background, where that predicts better."""
+        if not self._has_aids or best.candidate.prior == "gm" or best.score == inf:
+            return best
+        phased = best.candidate.varied(prior=f"{best.candidate.prior}+phase")
+        best = self.better(best, (yield phased))
+        if "+dark" not in best.candidate.prior:
+            return best
+        return self.better(
+            best, (yield best.candidate.varied(prior=best.candidate.prior.replace("+dark", ""), screened=True))
+        )
+
+    def _partial_fourier(self, noise_var: float | None) -> Trying[Trial]:
+        """From a high variance, a smooth phase fills the missing side. Where it is rough, that invents detail."""
+        patches = f"{patch_prior(self.space)}+dark"
+        mirrored = yield Candidate(f"{patches}+phase", noise_var)
+        best = yield Candidate("tv", noise_var, follows=("smooth",))
+        for prior in (patches, f"{patches}+phase"):
+            best = self.better(best, (yield Candidate(prior, noise_var, follows=("tv", patches))))
+        return mirrored if self.mirrors * mirrored.score < best.score else best
+
+    def _tuned(self, best: Trial) -> Trying[Trial]:
+        """Lower the noise level, and then the strength, for as long as unseen measurements are predicted better.
+
+        The level starts high, since at too low a level BM3D weaves the model's errors into false texture. And fine
+        grain looks like noise to any denoiser.
+        """
+        if not (self.is_open and self.is_rehearsed) or best.candidate.prior == "gm" or best.score == inf:
+            return best
+        while (
+            self.better(best, trial := (yield best.candidate.varied(noise_var=best.noise_var * self.quieter))) is trial
+        ):
+            best = trial
+        for strength in () if self.is_named else self.strengths:
+            trial = yield best.candidate.varied(noise_var=best.noise_var, strength=strength)
+            if self.better(best, trial) is best:
+                break
+            best = trial
+        return best
+
+    def _suits(self, stated: Trial) -> bool:
+        return stated.noise_var / self.plainly <= stated.noise_shown <= stated.noise_var * self.plainly
+
+    def _between(self, stated: Trial, learned: Trial, is_refuted: bool) -> Verdict:
+        """The stated noise level stands, unless y plainly disagrees with it."""
+        given, found = self.stated or 0.0, learned.noise_var
+        is_near = given / self.plainly < found < given * self.plainly
+        is_unfit = not is_near and (is_refuted or not self._suits(stated))
+        enough = 1 / self.plainly_better if is_unfit else self.plainly_better
+        if not learned.score < enough * stated.score or (is_near and self.is_forced):
+            return Verdict(stated)
+        if is_near:
+            return Verdict(learned)
+        if self.is_forced:
+            return Verdict(
+                stated, notes=(f"Warning: --noise-var is {given:.3g}, but y shows {found:.3g}; leave it out",)
+            )
+        return Verdict(
+            learned, notes=(f"used the noise variance that y shows, {found:.3g}, and not noise_var's {given:.3g}",)
+        )

@@ -1,0 +1,117 @@
+"""Scores that need no truth: each estimates the squared error in predicting a measurement that was not fitted."""
+
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from vamp_recon.arrays import Array, energy, power
+from vamp_recon.denoisers.base import Estimator, Level, divergence
+from vamp_recon.denoisers.registry import make_denoiser
+from vamp_recon.recon.candidates import Candidate, Trial
+from vamp_recon.recon.driver import Progress
+from vamp_recon.recon.model import Model
+from vamp_recon.recon.noise_level import freedom
+from vamp_recon.recon.plan import Plan, is_pointwise
+from vamp_recon.recon.solvers.base import judged
+from vamp_recon.recon.solvers.gaussian import ByCg
+
+_HELD_OUT_MARGIN = 0.005
+_TELLING_FREEDOM = 0.3  # with less of y left unfitted, the residual only repeats the level that was assumed
+_WARINESS = 1.15  # for degrees of freedom that are only estimated; 1 is plain generalised cross-validation
+_HEAT = 4  # over the power of the largest misses
+_MOST_SCREENED = 2**14  # samples
+_SCREEN_MARGIN = 0.1  # the leader has shaped its input to suit itself
+
+
+def margin(model: Model) -> float:
+    """The share by which two scores must differ to count as different."""
+    return _HELD_OUT_MARGIN if model.rehearsal else 1 / model.system.measurements**0.5
+
+
+def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array | None) -> Trial:
+    """By the held-out measurements in a rehearsal, and otherwise by generalised cross-validation."""
+    model, report, iterations = plan.model, progress.report, progress.iterations
+    system, noise_var, unit = model.system, progress.noise_var, model.noise_unit
+    if progress.status == "diverged":
+        return Trial(candidate, inf, iterations + 1)
+    if report is None or report.residual is None:  # a constant fits exactly
+        return Trial(candidate, 0.0, 0, noise_var * unit, noise_var * unit)
+    if not isinstance(plan.solver, ByCg):
+        unfitted = report.freedom or freedom(system, noise_var, report.var_to_linear)
+    else:
+        unfitted = 1 if model.rehearsed else max(1 - plan.solver.fitted(progress.state)[0] / system.measurements, 1e-9)
+    estimate = report.fitted if report.fitted is not None and not model.rehearsed else judged(model, report)
+    residual = report.residual if estimate is report.estimate else energy(model.y - system.forward(estimate))
+    shown = residual / system.measurements / unfitted
+    score = (
+        progress.stretch.scores[-1]
+        if model.rehearsed
+        else shown / unfitted ** (1 if report.step.name == "linear" else _WARINESS)
+    )
+    shown = shown if unfitted > _TELLING_FREEDOM or is_pointwise((candidate.prior,)) else noise_var
+    error = 0.0 if linear is None or not model.rehearsed else _held_out_error(model, estimate, linear, noise_var)
+    return Trial(candidate, score * unit, iterations, noise_var * unit, shown * unit, report.evidence, error)
+
+
+def _held_out_error(model: Model, estimate: Array, linear: Array, noise_var: float) -> float:
+    """The estimate's error as a share of its power, from what it misses of the held-out measurements.
+
+    Its difference from the linear estimate lies where the measurements leave doubt, as its error does. So that
+    difference shows how large an error goes with a miss of a given size.
+    """
+    assert model.rehearsed is not None
+    misses, others = model.rehearsed.misses(estimate), model.rehearsed.misses(linear)
+    model.system.calls += 2
+    noise = min(noise_var, model.noise.bound or inf) * model.system.rows.size / model.rehearsed.y.size
+    return (
+        max(power(misses) - noise, 0)
+        / (power(misses - others) or inf)
+        * energy(estimate - linear)
+        / (energy(estimate) or inf)
+    )
+
+
+def heat(model: Model, estimate: Array) -> float:
+    """The variance at which a denoiser removes the largest errors that held-out measurements show."""
+    assert model.rehearsed is not None
+    squares = abs(model.rehearsed.misses(estimate)) ** 2
+    model.system.calls += 1
+    return _HEAT * float(squares @ squares / (squares.sum() or 1)) / model.system.spectrum.typical
+
+
+class Screen:
+    """Tries other denoisers on the last input of a run, which costs no linear solve."""
+
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        assert progress.report is not None
+        self._model, self._progress, self._report = plan.model, progress, progress.report
+        self._own = plan.ladder[progress.rung].name
+        self._risks: dict[str, float] = {}
+
+    def passes(self, name: str) -> bool:
+        model = self._model
+        if model.rehearsed and name.partition("+")[0] == self._own.partition("+")[0]:  # an aid shows its worth at once
+            model.system.calls += 1
+            estimate = model.system.confined(self._estimator(name, self._report.noisy)(self._report.noisy))
+            return model.rehearsed.score(estimate) < (1 - _HELD_OUT_MARGIN) * self._progress.stretch.scores[-1]
+        own = self._risk(self._own)
+        return bool(self._risk(name) < own + _SCREEN_MARGIN * np.clip(min(own + 0.2, 1 - own), 0, 1))
+
+    def _estimator(self, name: str, noisy: Array) -> Estimator:
+        model, space = self._model, self._model.system.space
+        level = Level(self._report.var_to_denoiser * model.strength**2, None, model.signal_unit, model.nonnegative)
+        tuned = make_denoiser(name, replace(space, shape=noisy.shape)).tune(noisy, level)
+        return (lambda values: np.maximum(tuned(values), 0)) if model.nonnegative else tuned
+
+    def _risk(self, name: str) -> float:
+        """Stein's estimate of the denoiser's error on the middle of the input, as a share of its variance."""
+        if name not in self._risks:
+            space, variance = self._model.system.space, self._report.var_to_denoiser
+            side = int(_MOST_SCREENED ** (1 / len(space.grid_axes)))
+            middle = tuple(slice(max((length - side) // 2, 0), (length + side) // 2) for length in space.shape)
+            noisy = np.ascontiguousarray(self._report.noisy[middle])
+            estimate = (estimator := self._estimator(name, noisy))(noisy)
+            slope = divergence(estimator, noisy, estimate, variance, np.random.default_rng(0))
+            self._risks[name] = power(estimate - noisy) / variance + 2 * slope - 1
+        return self._risks[name]

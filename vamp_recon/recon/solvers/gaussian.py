@@ -1,0 +1,210 @@
+"""Gaussian priors, on the values (`ridge`) or on their differences (`smooth`): Tikhonov's estimate.
+
+Its weight, and the noise level if that is unknown, maximise the evidence p(y). It cannot diverge.
+"""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
+
+from vamp_recon.arrays import Array, energy, gaussian, inner, random_signs
+from vamp_recon.denoisers.gaussian import cosines, roughness
+from vamp_recon.recon.linalg.cg import Limits, Warm, conjugate_gradients
+from vamp_recon.recon.model import Model
+from vamp_recon.recon.solvers import linear_block
+from vamp_recon.recon.solvers.base import Report, Solver, Step, Turn, best_constant, error_in
+from vamp_recon.recon.system import System
+
+PRIORS = ("ridge", "smooth")
+_EXACT = Step("linear", is_calibrated=True, uses_spectrum=False, is_final=True)
+_ITERATED = Step("linear", is_calibrated=True, uses_spectrum=True)
+
+
+def gaussian_solver(model: Model, prior: str, cg_steps: int | None) -> Solver:
+    return BySvd(model, prior) if model.system.written_out else ByCg(model, prior, cg_steps)
+
+
+def _constrained(model: Model, x: Array) -> Array:
+    return np.maximum(x, 0) if model.nonnegative else x
+
+
+@dataclass(frozen=True)
+class _Whitened:
+    """A L = left · diag(values) · Vᴴ, where x = L z for white z; `modes` is L V, one to a row."""
+
+    left: Array
+    values: Array
+    modes: Array
+    variances: Array  # of each unknown under the prior, L Lᴴ's diagonal
+
+
+def _whitened(system: System, order: int | None) -> _Whitened:
+    """For a prior on differences of this order, or with None on values that are as large as their columns are small."""
+    if (_Whitened, order) not in system.kept:
+        assert system.written_out is not None
+        rows, space = system.written_out.matrix.reshape(-1, *system.shape), system.space
+        if order:
+            scales, rows = roughness(space) ** (-order / 2), cosines(rows, space)
+        else:
+            norms = np.linalg.norm(rows, axis=0)
+            scales = np.ones(space.shape) if order == 0 else 1 / np.where(norms > 0, norms, inf)
+        left, values, right = np.linalg.svd((rows * scales).reshape(len(rows), -1), full_matrices=False)
+        modes = right.conj().reshape(-1, *space.shape) * scales
+        modes, variances = (cosines(modes, space, True), np.mean(scales**2)) if order else (modes, scales**2)
+        system.kept[_Whitened, order] = _Whitened(left, values, modes, np.broadcast_to(variances, space.shape))
+    kept: _Whitened = system.kept[_Whitened, order]
+    return kept
+
+
+@dataclass(frozen=True)
+class BySvd:
+    """Exact, for a problem that is small enough to write out. `smooth` also learns which differences to take."""
+
+    model: Model
+    prior: str
+    usual_snr: float = 1e4  # settles the noise level where the evidence is flat
+    snr_spread: float = 7  # of its logarithm
+
+    def start(self) -> None:
+        return None
+
+    def step(self, state: None, turn: Turn) -> tuple[None, Report]:
+        return None, self.posterior()[0]
+
+    def posterior(self) -> tuple[Report, Array]:
+        """The estimate under the likeliest form of the prior, and each value's variance."""
+        fits = []
+        for order in (0, None) if self.prior == "ridge" else (1, 2, 3):
+            fits.append(self._fit(order))
+            if len(fits) > 1 and fits[-1][0].evidence < fits[-2][0].evidence:
+                break
+        return max(fits, key=lambda fit: fit[0].evidence)
+
+    def _fit(self, order: int | None) -> tuple[Report, Array]:
+        """Averaged over all weights, each by its evidence."""
+        model, system, basis = self.model, self.model.system, _whitened(self.model.system, order)
+        constant = system.constant(0) if order is None else best_constant(model)[0]
+        y, count, squares = (model.y - system.forward(constant)).ravel(), system.measurements, basis.values**2
+        along = (y.conj() @ basis.left).conj()
+        snrs = np.geomspace(1e-3, 1e15, 240)
+        shifts = squares.sum() / count / snrs
+        unfitted = shifts[:, None] / (squares + shifts[:, None])
+        misfits = unfitted @ abs(along) ** 2 + energy(y - basis.left @ along)
+        noise_vars = np.maximum(
+            misfits / count if model.noise.given is None else model.noise.given + 0 * snrs, model.noise.least
+        )
+        logs = (np.log(unfitted).sum(1) - misfits / noise_vars - count * np.log(noise_vars)) / (
+            1 + (y.dtype.kind != "c")
+        )
+        logs -= (np.log(snrs / self.usual_snr) / self.snr_spread) ** 2 / 2
+        evidence = float(np.logaddexp.reduce(logs))
+        odds, gains, variances = (
+            np.exp(logs - evidence),
+            basis.values / (squares + shifts[:, None]),
+            noise_vars / shifts,
+        )
+
+        estimate = constant + np.tensordot(along * (odds @ gains), basis.modes, 1)
+        estimate = _constrained(model, system.confined(estimate.astype(system.dtype)))
+        spreads = (odds * variances) @ unfitted + odds @ (gains - odds @ gains) ** 2 * abs(along) ** 2
+        variance, sizes = float(odds @ variances), abs(basis.modes) ** 2
+        unseen = np.maximum(basis.variances - sizes.sum(0), 0) if len(sizes) < system.space.size else 0
+        errors = np.tensordot(spreads, sizes, 1) + variance * unseen
+        freedom, noise_var = (float(odds @ unfitted.sum(1)) + count - len(squares)) / count, float(odds @ noise_vars)
+        report = Report(_EXACT, estimate, estimate, variance, variance, float(errors.mean()), noise_var)
+        return replace(report, freedom=freedom, evidence=evidence), errors
+
+
+@dataclass(frozen=True)
+class GaussianState:
+    variance: float  # of the prior
+    noise_var: float
+    change: Array | None = None  # the last solution, less the best constant
+    warm: Warm | None = None
+    probe: Warm | None = None
+
+
+def _roughening(x: Array, system: System) -> Array:
+    """DᴴD x, for D the differences between neighbours."""
+    result, space = np.zeros_like(x), system.space
+    for axis, closeness in zip(space.grid_axes, space.closeness, strict=True):
+        steps, view = np.diff(np.moveaxis(x, axis, 0), axis=0) * closeness**2, np.moveaxis(result, axis, 0)
+        view[:-1] -= steps
+        view[1:] += steps
+    return system.confined(result)
+
+
+@dataclass(frozen=True)
+class ByCg:
+    """For a problem of any size: each iteration solves for one weight, and takes MacKay's step to the next."""
+
+    model: Model
+    prior: str
+    cg_steps: int | None
+    first_weight: float = 0.1  # of the differences, beside AᴴA's diagonal; with less, few steps would not smooth at all
+
+    @property
+    def limits(self) -> Limits:
+        """Where measurements are too few, the last of CG's steps are those that fill the gaps."""
+        system = self.model.system
+        steps = self.cg_steps or (20 if system.traits.shift_invariant else 50)
+        return Limits(steps, 0.03 if system.measurements > system.unknowns else 0.001)
+
+    def start(self) -> GaussianState:
+        model, system = self.model, self.model.system
+        unexplained = best_constant(model)[1]
+        noise_var = model.first_noise_var(unexplained)
+        variance = error_in(model, unexplained, noise_var)
+        if self.prior == "smooth":
+            variance = min(variance, noise_var * system.unknowns / (self.first_weight * system.trace))
+        return GaussianState(variance, noise_var)
+
+    def solve(self, state: GaussianState, y: Array, warm: Warm | None) -> tuple[Array, Warm | None, int]:
+        """argmin ‖y − A x‖² + (v_w/v) xᴴP x, a warm start for another weight, and the CG steps taken."""
+        system, shift = self.model.system, state.noise_var / state.variance
+        if self.prior == "ridge":
+            return linear_block.solve(system, y, shift, warm, self.limits)
+
+        def gram(x: Array) -> Array:
+            return system.normal(x) + shift * _roughening(x, system)
+
+        start = warm and replace(warm, image=warm.image + shift * _roughening(warm.solution, system))
+        found, steps = conjugate_gradients(gram, 0, system.adjoint(y), start, self.limits, system.precondition)
+        return found.solution, replace(found, image=found.image - shift * _roughening(found.solution, system)), steps
+
+    def step(self, state: GaussianState, turn: Turn | None) -> tuple[GaussianState, Report]:
+        model, system = self.model, self.model.system
+        constant = best_constant(model)[0]
+        if state.change is not None:
+            fitted, probe = self.fitted(state)
+            size = (
+                energy(state.change)
+                if self.prior == "ridge"
+                else inner(state.change, _roughening(state.change, system))
+            )
+            unfitted = max(system.measurements - fitted, 1) / system.measurements
+            noise_var = model.noise.next(system, model.y, state.noise_var, constant + state.change, unfitted, 0)
+            state = replace(state, variance=max(size / max(fitted, 1), 1e-30), noise_var=noise_var, probe=probe)
+        change, warm, steps = self.solve(state, model.y - system.forward(constant), state.warm)
+        estimate, variance = _constrained(model, constant + change), state.variance
+        report = Report(_ITERATED, estimate, estimate, variance, variance, 0.1 * variance, state.noise_var, steps)
+        return replace(state, change=change, warm=warm), report
+
+    def fitted(self, state: GaussianState) -> tuple[float, Warm | None]:
+        """The degrees of freedom that the solution takes from y; and the probe's solution, to start from again."""
+        system = self.model.system
+        if self.prior == "ridge":
+            return system.spectrum.seen(state.noise_var / state.variance), None
+        signs = random_signs(np.random.default_rng(0), system.rows.shape, system.dtype) * system.rows
+        response, probe, _ = self.solve(state, signs, state.probe)
+        return inner(signs, system.forward(response)), probe
+
+    def error_sample(self, state: GaussianState, rng: np.random.Generator) -> Array:
+        """The error on a signal that is drawn from the prior."""
+        system = self.model.system
+        signal = gaussian(rng, system.shape, system.dtype) * state.variance**0.5
+        if self.prior == "smooth":
+            signal = cosines(signal / np.sqrt(roughness(system.space)), system.space, True).astype(system.dtype)
+        noise = gaussian(rng, system.rows.shape, system.dtype) * system.rows * state.noise_var**0.5
+        return self.solve(state, system.forward(system.confined(signal)) + noise, None)[0] - signal
