@@ -13,7 +13,7 @@ from vamp_recon.denoisers.base import Estimator, Level
 
 _BINS = 256
 _CHUNK = 2**15  # samples estimated at a time, so that the temporaries stay in cache
-_EM_STEPS = 60
+_EM_STEPS = 30
 _MOST_FITTED = 2**19
 
 

@@ -22,7 +22,9 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
     model, log = plan.model, list(progress.log)
     x, units = model.in_own_units(progress.estimate), model.in_own_units(np.ones(model.system.shape))
     relative = float(abs(units).max()) or 1.0  # the user's units may be beyond what can be squared
-    mean_square = error.mean_square(plan, progress, verdict.winner.error_share, settings) * power(units / relative)
+    mean_square = error.mean_square(
+        plan, progress, verdict.winner.error_share, standing.disagreement, settings
+    ) * power(units / relative)
     nmse_db = decibels(mean_square / (power(x / relative) + mean_square or 1))
     if progress.status == "diverged":
         nmse_db = 0.0

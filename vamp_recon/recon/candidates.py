@@ -36,6 +36,7 @@ class Trial:
     noise_var: float = 0.0  # the level that it ended on
     noise_shown: float = 0.0  # and the one that its residual shows
     evidence: float = 0.0  # log p(y), under a Gaussian prior that is solved exactly
+    error_var: float = 0.0  # its own measure of its error, where no measurements are held out
     error_share: float = 0.0  # of the estimate's power, as held-out measurements show it
 
 
@@ -100,7 +101,11 @@ class Choice:
     plainly_better: float = 0.8  # the score with the estimate, over that with the stated level
 
     def better(self, leader: Trial | None, trial: Trial) -> Trial:
-        return trial if leader is None or trial.score < (1 - self.margin) * leader.score else leader
+        """Fitting noise in directions that y hardly sees costs little in the score, but shows in the error."""
+        if leader is None:
+            return trial
+        is_wild = trial.error_var > self.unlikely * leader.error_var > 0
+        return trial if trial.score * (self.unlikely if is_wild else 1) < (1 - self.margin) * leader.score else leader
 
     def programme(self) -> Trying[Verdict]:
         linear = yield from self._gaussian(self.stated)
@@ -109,7 +114,7 @@ class Choice:
         is_doubted, is_refuted = (self.bound or 0) > self.plainly * self.stated, False
         free = (yield from self._gaussian(None)) if self.is_exact or is_doubted else []
         if self.is_exact:
-            is_doubted = is_refuted = _likeliest(free).evidence > _likeliest(linear).evidence + self.decisive
+            is_doubted = is_refuted = _likeliest(free).evidence > _likeliest(linear).evidence + self.decisive / 2
         if is_doubted:
             learned = yield from self._priors(None, free)
             return self._between((yield learned.candidate.varied(noise_var=self.stated)), learned, is_refuted)
@@ -139,12 +144,8 @@ class Choice:
             trial = yield Candidate(
                 prior, level, screened=not (is_likely or (prior == "gm" and self.trusts_spikes)), reheats=True
             )
-            if (
-                prior != "gm"
-                or not is_smooth
-                or self.trusts_spikes
-                or self.unlikely * trial.score < min(linear.score, (best or linear).score)
-            ):
+            is_unlikely = is_smooth and not self.trusts_spikes if prior == "gm" else smoothness < -self.decisive
+            if not is_unlikely or self.unlikely * trial.score < min(linear.score, (best or linear).score):
                 tried.append(trial)
                 best = self.better(best, trial)
         assert best is not None
@@ -218,7 +219,10 @@ class Choice:
         is_near = given / self.plainly < found < given * self.plainly
         is_unfit = not is_near and (is_refuted or not self._suits(stated))
         enough = 1 / self.plainly_better if is_unfit else self.plainly_better
-        if not learned.score < enough * stated.score or (is_near and self.is_forced):
+        is_wild = stated.error_var > self.unlikely * learned.error_var > 0
+        if not learned.score < enough * stated.score * (self.unlikely if is_wild and is_unfit else 1) or (
+            is_near and self.is_forced
+        ):
             return Verdict(stated)
         if is_near:
             return Verdict(learned)

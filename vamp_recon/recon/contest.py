@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import inf
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, energy
 from vamp_recon.recon import judge
 from vamp_recon.recon.candidates import Candidate, Trial, Verdict
 from vamp_recon.recon.driver import Progress, Run
@@ -17,7 +17,8 @@ from vamp_recon.recon.solvers.cooling import CooledDouglasRachford, CoolingState
 from vamp_recon.recon.solvers.fallback import State, carried_over
 
 Kept = tuple[tuple[int, Progress], ...]  # runs that have ended, by their place among the trials
-_HOPELESS = 4  # times the best score: such a run need not be kept
+_GAPS = 3  # times the noise: a score above this is mostly the estimate's own error
+_HOPELESS = 10  # times the best score: such a run need not be kept
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Standing:
     trials: tuple[Trial, ...] = ()
     kept: Kept = ()
     is_final: bool = False  # `current` is the winner's
+    disagreement: float = 0.0  # the winner's error as a share of its power, by how far the runner-up is from it
     has_iterated: bool = False  # the last step was an iteration, and not the start of a run
 
     @property
@@ -113,8 +115,10 @@ class Contest:
             if screen.passes(str(planner.ladder(upcoming)[0])):
                 break
             trials = (*trials, Trial(upcoming, inf))
+        disagreement = 0.0
         if is_final := isinstance(upcoming, Verdict):
             at = next(at for at, trial in enumerate(trials) if trial is upcoming.winner)
+            disagreement = self._disagreement(trials, dict(kept), at)
             leader, kept = (upcoming.winner.candidate, dict(kept)[at]), ()
         elif upcoming.follows:
             leader = self._leader(trials, kept, upcoming.follows)
@@ -127,7 +131,31 @@ class Contest:
             progress = self._run(trials).start(self._from_linear(plan, self._linear(trials, kept, plan)))
         seconds += time.perf_counter() - clock
         return Standing(
-            replace(progress, calls=calls + planner.spent() - spent, seconds=seconds), trials, kept, is_final
+            replace(progress, calls=calls + planner.spent() - spent, seconds=seconds),
+            trials,
+            kept,
+            is_final,
+            disagreement,
+        )
+
+    def _disagreement(self, trials: tuple[Trial, ...], runs: dict[int, Progress], at: int) -> float:
+        """Where measurements are too few, two priors' estimates differ by the sum of their errors.
+
+        Scores exaggerate how unequal those are, as each prior's is flattered by its own fit.
+        """
+        winner = trials[at]
+        others = [each for each in runs if trials[each].candidate.prior != winner.candidate.prior]
+        if not others or not _GAPS * winner.noise_var < winner.score < inf:
+            return 0.0
+        second = min(others, key=lambda each: trials[each].score)
+        ours, theirs = (
+            self._planner.plan(trials[each].candidate).model.in_own_units(runs[each].estimate) for each in (at, second)
+        )
+        unit = abs(ours).max() or 1
+        return (
+            energy((ours - theirs) / unit)
+            / (energy(ours / unit) or 1)
+            / (1 + (trials[second].score / winner.score) ** 0.5)
         )
 
     def _follows(self, upcoming: Candidate | Verdict, leader: Candidate, plan: Plan) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vamp_recon.arrays import Array, decibels, energy, power
-from vamp_recon.recon import ladder, stopping
+from vamp_recon.recon import ladder
 from vamp_recon.recon.averaging import Mean
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.result import Row
@@ -158,7 +158,7 @@ class Run:
         if progress.report is None:
             return False
         if self._rival is not None:
-            return stopping.REHEARSAL.has_ended(progress.stretch, self._rival)
+            return self._plan.stopping.rehearsal.has_ended(progress.stretch, self._rival)
         step = progress.report.step
         return step.is_final or self._plan.stopping.has_settled(progress.stretch, tolerance, step.wobbles)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from vamp_recon.arrays import Array, gaussian, power
+from vamp_recon.denoisers.base import Level
 from vamp_recon.recon.driver import Progress, Run
 from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.plan import Plan, replanned
@@ -14,35 +15,57 @@ from vamp_recon.recon.solvers.gaussian import ByCg, BySvd
 from vamp_recon.settings import Settings
 
 _MOST_BOOTSTRAPPED = 5000  # unknowns; up to here, solving again costs little
+_SHIFT = 3  # samples
 _SHORTFALL = 1.25  # of α v(A→B), for a denoiser that is not the best there is, or whose noise is not white
 _SAMPLES, _UNSETTLED = 16, 2  # iterations for the map, and those before them that are not counted
 
 
-def mean_square(plan: Plan, progress: Progress, held_out_share: float, settings: Settings) -> float:
-    """In the solver's units. Each way of telling misses some errors, so it is the largest of those that apply."""
-    report, system = progress.report, plan.model.system
+def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: float, settings: Settings) -> float:
+    """In the solver's units. Each way of telling misses some errors, so it is the largest of those that apply.
+
+    `held_out` and `disagreement` are two of them, as shares of the estimate's power.
+    """
+    report, model, system = progress.report, plan.model, plan.model.system
     if report is None:
         return 0.0
     rng = np.random.default_rng([settings.seed, 5])
     if isinstance(plan.solver, ByCg):
         return power(plan.solver.error_sample(progress.state, rng))
-    own = report.error_var * system.unknowns / system.space.size
-    if report.step.is_calibrated:
-        return own * (_SHORTFALL if plan.averaging else 1)
-    if system.space.size <= _MOST_BOOTSTRAPPED and not (plan.model.rehearsal or settings.names_code):
-        return max(own, _bootstrapped(plan, progress, settings, rng))
-    return max(_SHORTFALL * own, held_out_share * power(progress.estimate) * (not system.traits.looks_random))
+    own = report.error_var * system.unknowns / system.space.size * (_SHORTFALL if plan.averaging else 1)
+    if model.column_scales is not None:  # a weak column's error counts for much, but only if its value is in doubt
+        squares, slopes = model.column_scales**2, _slopes(plan, report)
+        own *= float(np.mean(squares * slopes) / (np.mean(squares) * np.mean(slopes) or 1))
+    if model.rehearsal:  # under a random operator, α v(A→B) is the steadier of the two
+        return max(own, held_out * power(progress.estimate) * (not system.traits.looks_random))
+    if not report.step.is_calibrated and system.space.size <= _MOST_BOOTSTRAPPED and not settings.names_code:
+        own = max(own, report.error_var * _shortfall(plan, progress, settings, rng))
+    return max(own, disagreement * power(progress.estimate) * (report.step.name != "linear"))
 
 
-def _bootstrapped(plan: Plan, progress: Progress, settings: Settings, rng: np.random.Generator) -> float:
-    """The error on a signal like this one: the estimate, turned so that the operator meets it afresh."""
-    model, system = plan.model, plan.model.system
-    signal = np.flip(progress.estimate, system.space.grid_axes)
-    signal = system.confined((signal.T if signal.shape == signal.shape[::-1] else signal).copy())
-    y = system.forward(signal) + gaussian(rng, model.y.shape, system.dtype) * system.rows * progress.noise_var**0.5
-    model = replace(model, y=y, noise=replace(model.noise, given=progress.noise_var), holdout=None)
-    again = Run(replanned(plan, model, settings), settings).to_the_end()
-    return 0.0 if again.status == "diverged" else power(again.estimate - signal)
+def _shortfall(plan: Plan, progress: Progress, settings: Settings, rng: np.random.Generator) -> float:
+    """The true error over the run's own measure of it, on signals like this one.
+
+    They are the estimate, turned and shifted so that the operator meets it afresh.
+    """
+    model, system, axes = plan.model, plan.model.system, plan.model.system.space.grid_axes
+    turned = np.flip(progress.estimate, axes)
+    padding = [(_SHIFT * (axis in axes), 0) for axis in range(turned.ndim)]
+    shifted = np.pad(progress.estimate, padding, "edge")[tuple(map(slice, turned.shape))]
+    errors = []
+    for signal in (turned.T if turned.shape == turned.shape[::-1] else turned, shifted):
+        noise = gaussian(rng, model.y.shape, system.dtype) * system.rows * progress.noise_var**0.5
+        y = system.forward(signal := system.confined(signal.copy())) + noise
+        posed = replace(model, y=y, noise=replace(model.noise, given=progress.noise_var), holdout=None)
+        again = Run(replanned(plan, posed, settings), settings).to_the_end()
+        is_sound = again.status != "diverged"
+        errors.append(power(again.estimate - signal) / again.report.error_var if again.report and is_sound else 0.0)
+    return float(np.mean(errors))
+
+
+def _slopes(plan: Plan, report: Report) -> Array:
+    """Of a denoiser that takes each sample alone. They are in proportion to the posterior variances."""
+    estimator = plan.ladder[-1].tune(report.noisy, Level(report.var_to_denoiser, nonnegative=plan.model.nonnegative))
+    return abs(estimator(report.noisy + 0.1 * report.var_to_denoiser**0.5) - estimator(report.noisy))
 
 
 def variance_map(plan: Plan, progress: Progress, seed: int) -> Array:

@@ -50,8 +50,10 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
         else shown / unfitted ** (1 if report.step.name == "linear" else _WARINESS)
     )
     shown = shown if unfitted > _TELLING_FREEDOM or is_pointwise((candidate.prior,)) else noise_var
+    is_told = not (model.rehearsed or isinstance(plan.solver, ByCg) or model.column_scales is not None)
+    own = report.error_var * model.signal_unit * model.signal_unit * is_told
     error = 0.0 if linear is None or not model.rehearsed else _held_out_error(model, estimate, linear, noise_var)
-    return Trial(candidate, score * unit, iterations, noise_var * unit, shown * unit, report.evidence, error)
+    return Trial(candidate, score * unit, iterations, noise_var * unit, shown * unit, report.evidence, own, error)
 
 
 def _held_out_error(model: Model, estimate: Array, linear: Array, noise_var: float) -> float:

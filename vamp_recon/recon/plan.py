@@ -86,7 +86,7 @@ def _solver(model: Model, ladder: Ladder, settings: Settings, is_image: bool) ->
     return VampWithFallback(model, warm_cg, watch, symmetric)
 
 
-def looks_smooth(model: Model, least_gain: float = 0.15) -> bool:
+def looks_smooth(model: Model, least_gain: float = 0.05) -> bool:
     """Whether Aᴴy is clearly smoother than a white signal would make it."""
     system, flat = model.system, model.system.flat_response
 

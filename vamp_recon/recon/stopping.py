@@ -29,6 +29,7 @@ class Stretch:
 class Stopping:
     tolerance: float  # of a squared step, as a share of the estimate's own error
     window: int  # iterations without progress that make a plateau
+    rehearsal: "Rehearsal"
     waits_for_cooling: bool  # while the variance falls, weak spikes have yet to appear
     least_error: float = 0.0  # of the power; on noiseless data the solver's own measure is far below the truth
     stalled: float = 0.97  # of the least so far: anything above is no progress
@@ -53,7 +54,7 @@ class Stopping:
 
 @dataclass(frozen=True)
 class Rehearsal:
-    cooling: float = 0.85  # a variance that falls below this share of the last is still on its way down
+    cooling: float  # a variance that falls below this share of the last is still on its way down
     falling: float = 0.01  # of the score in an iteration
     horizon: float = 3  # iterations at the last pace, in which a rival must be reached
 
@@ -65,6 +66,5 @@ class Rehearsal:
         return fall < self.falling * scores[-1] or scores[-1] - self.horizon * fall > rival
 
 
-REHEARSAL = Rehearsal()
-FOR_CURVES = Stopping(tolerance=0.001, window=12, waits_for_cooling=True)
-FOR_IMAGES = Stopping(tolerance=0.01, window=4, waits_for_cooling=False, least_error=3e-5)
+FOR_CURVES = Stopping(tolerance=0.001, window=12, rehearsal=Rehearsal(0.97), waits_for_cooling=True)
+FOR_IMAGES = Stopping(tolerance=0.01, window=4, rehearsal=Rehearsal(0.85), waits_for_cooling=False, least_error=3e-5)

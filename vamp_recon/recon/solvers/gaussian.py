@@ -36,7 +36,7 @@ class _Whitened:
     left: Array
     values: Array
     modes: Array
-    variances: Array  # of each unknown under the prior, L Lᴴ's diagonal
+    unseen: Array  # each unknown's variance, under the prior, in the directions that A does not see
 
 
 def _whitened(system: System, order: int | None) -> _Whitened:
@@ -51,8 +51,13 @@ def _whitened(system: System, order: int | None) -> _Whitened:
             scales = np.ones(space.shape) if order == 0 else 1 / np.where(norms > 0, norms, inf)
         left, values, right = np.linalg.svd((rows * scales).reshape(len(rows), -1), full_matrices=False)
         modes = right.conj().reshape(-1, *space.shape) * scales
-        modes, variances = (cosines(modes, space, True), np.mean(scales**2)) if order else (modes, scales**2)
-        system.kept[_Whitened, order] = _Whitened(left, values, modes, np.broadcast_to(variances, space.shape))
+        unseen = (
+            scales**2
+            * np.maximum(1 - np.sum(abs(right) ** 2, axis=0), 0).reshape(space.shape)
+            * (len(right) < space.size)
+        )
+        modes, unseen = (cosines(modes, space, True), np.full(space.shape, unseen.mean())) if order else (modes, unseen)
+        system.kept[_Whitened, order] = _Whitened(left, values, modes, unseen)
     kept: _Whitened = system.kept[_Whitened, order]
     return kept
 
@@ -108,9 +113,8 @@ class BySvd:
         estimate = constant + np.tensordot(along * (odds @ gains), basis.modes, 1)
         estimate = _constrained(model, system.confined(estimate.astype(system.dtype)))
         spreads = (odds * variances) @ unfitted + odds @ (gains - odds @ gains) ** 2 * abs(along) ** 2
-        variance, sizes = float(odds @ variances), abs(basis.modes) ** 2
-        unseen = np.maximum(basis.variances - sizes.sum(0), 0) if len(sizes) < system.space.size else 0
-        errors = np.tensordot(spreads, sizes, 1) + variance * unseen
+        variance = float(odds @ variances)
+        errors = np.tensordot(spreads, abs(basis.modes) ** 2, 1) + variance * basis.unseen
         freedom, noise_var = (float(odds @ unfitted.sum(1)) + count - len(squares)) / count, float(odds @ noise_vars)
         report = Report(_EXACT, estimate, estimate, variance, variance, float(errors.mean()), noise_var)
         return replace(report, freedom=freedom, evidence=evidence), errors
@@ -142,6 +146,7 @@ class ByCg:
     model: Model
     prior: str
     cg_steps: int | None
+    least_freedom: float = 0.15
     first_weight: float = 0.1  # of the differences, beside AᴴA's diagonal; with less, few steps would not smooth at all
 
     @property
@@ -184,7 +189,9 @@ class ByCg:
                 else inner(state.change, _roughening(state.change, system))
             )
             unfitted = max(system.measurements - fitted, 1) / system.measurements
-            noise_var = model.noise.next(system, model.y, state.noise_var, constant + state.change, unfitted, 0)
+            noise_var = model.noise.next(
+                system, model.y, state.noise_var, constant + state.change, unfitted, self.least_freedom
+            )
             state = replace(state, variance=max(size / max(fitted, 1), 1e-30), noise_var=noise_var, probe=probe)
         change, warm, steps = self.solve(state, model.y - system.forward(constant), state.warm)
         estimate, variance = _constrained(model, constant + change), state.variance
