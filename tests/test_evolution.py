@@ -30,7 +30,7 @@ def as_json(*words):
         (["cg-vamp", "--shape", 2**15, "--condition", 100], []),
         (["matrix", "--shape", 5000, "--sampling", 0.5], AMP),
         (["matrix", "--shape", "96,96"], [*AMP, "--denoisers", "l1wav,bm3d"]),
-        (["transform", "--shape", "128,128"], []),
+        (["transform", "--shape", "128,128"], ["--denoisers", "bm3d-fast,bm3d"]),
     ],
 )
 def test_the_prediction_meets_the_run_without_looking_at_y(problem, options):

@@ -14,7 +14,7 @@ from support import centred, instrument, noise, picture
 
 import vamp_recon as vr
 from vamp_recon import threads
-from vamp_recon.instruments.ct.sinogram import StripeFilter
+from vamp_recon.instruments.ct.rings import StripeFilter
 from vamp_recon.instruments.mri.espirit import calibration_region, espirit
 from vamp_recon.operators import matrix as matrix_module
 from vamp_recon.operators.wrappers import Filtered, OnComplexSignals, OnRealSignals, Scaled, Weighted
@@ -157,7 +157,7 @@ def test_wrappers(rng):
     assert_consistent(Scaled(real, 3.0), rng)
     assert_consistent(OnComplexSignals(real), rng)
     assert_consistent(OnRealSignals(complex_), rng, 1e-6)
-    assert_consistent(Filtered(radon, lambda values: StripeFilter(0.25)(values, rows)), rng, 1e-5)
+    assert_consistent(Filtered(radon, lambda values: StripeFilter((0.25, 0.5, 1, 1, 1), 0)(values, rows)), rng, 1e-5)
 
 
 def test_a_users_operator_must_pass_the_adjoint_test(rng):

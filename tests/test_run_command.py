@@ -46,12 +46,23 @@ def test_the_result_holds_what_the_docs_say(truth, folder):
     assert summary["nmse_db"] == pytest.approx(nmse_db(read("out.h5"), truth)) and summary["nmse_db"] < -40
     settings = json.loads(read("out.h5", "settings"))
     assert (
-        settings["denoisers"] == ["gm"]
+        settings["denoisers"] is None
+        and summary["prior"] == "gm"
         and settings["input_digest"].startswith("sha256:")
         and "numpy" in settings["versions"]
     )
     lines = [json.loads(line) for line in Path("log.jsonl").read_text().splitlines()]
-    assert all(read("out.h5", f"log/{name}").tolist() == [line[name] for line in lines] for name in lines[0])
+    outcomes = read("out.h5", "candidates/outcome").tolist()
+    assert len(lines) == read("out.h5", "candidates/iterations").sum() and outcomes == [
+        each["outcome"] for each in summary["candidates"]
+    ]
+    lines = [line for line in lines if line["candidate"] == outcomes.index("chosen")]
+    assert all(
+        read("out.h5", f"log/{name}").tolist() == [line[name] for line in lines] for name in ("iteration", "nmse_db")
+    )
+    assert (
+        summary["estimated_nmse_db"] == read("out.h5", "estimated_nmse_db") == pytest.approx(summary["nmse_db"], abs=4)
+    )
     assert len(lines) == summary["iterations"] and not list(folder.glob("*.checkpoint")) + list(folder.glob(".*"))
 
 

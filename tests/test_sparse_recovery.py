@@ -116,7 +116,7 @@ def test_deconvolution_leaves_plain_vamp(rng):
 
 def test_too_few_measurements_are_pointed_out(rng):
     x = spikes(rng, 2000, 0.3)
-    assert "too few" in vr.reconstruct(measured(rng, instrument(rng, "transform", x.shape, 0.1), x, 40)).notes[0]
+    assert "too few" in vr.reconstruct(measured(rng, instrument(rng, "transform", x.shape, 0.1), x, 40)).notes[-1]
 
 
 def test_amp_fails_aloud_on_patterns_with_a_mean(rng):

@@ -10,7 +10,6 @@ from vamp_recon import threads as thread_budget
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.prepare import Preparer
-from vamp_recon.operators.user import UserOperator
 from vamp_recon.operators.wrappers import on_numbers_like
 from vamp_recon.recon.assess import assess
 from vamp_recon.recon.contest import Contest, Standing
@@ -43,8 +42,7 @@ class Reconstructor:
                     f"/x_true has shape {truth.shape}, but the signal's is {problem.operator.signal_shape}"
                 )
             truth = truth.astype(np.result_type(truth, float), copy=False)
-        runs_user_code = self.settings.names_code or isinstance(problem.operator, UserOperator)
-        with thread_budget.budget(self._threads, threaded_blas=runs_user_code):
+        with thread_budget.budget(self._threads):
             clock = time.perf_counter()
             planner, standing = Planner(self._prepare(problem), self.settings, self._model_of), resume
             for standing in Contest(planner, item, truth).iterate(resume, time.perf_counter() - clock):

@@ -5,10 +5,12 @@ threads never changes a bit of the result.
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from vamp_recon.limits import cpu_limits
 
@@ -30,21 +32,29 @@ def count() -> int:
 
 
 @contextmanager
-def budget(threads: int, threaded_blas: bool = False) -> Iterator[None]:
-    """Let `in_order` and the FFTs use this many threads.
-
-    BLAS splits its sums by thread count, so it keeps to one unless a user's own code may need more.
-    """
-    from threadpoolctl import threadpool_limits
-
+def budget(threads: int) -> Iterator[None]:
+    """Let `in_order` and the FFTs use this many threads. BLAS splits its sums by thread count, so it keeps to one."""
     global _count, _pool
     before = _count, _pool
-    with ThreadPoolExecutor(threads) as pool, threadpool_limits(threads if threaded_blas else 1):
+    with ThreadPoolExecutor(threads) as pool, _libraries(len(sys.modules)).limit(limits=1):
         _count, _pool = threads, pool if threads > 1 else None
         try:
             yield
         finally:
             _count, _pool = before
+
+
+@lru_cache(1)
+def _libraries(_: int) -> Any:
+    """Finding them is slow, so it is only done again once more modules have been imported."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def lent() -> AbstractContextManager[Any]:
+    """The budget's threads, for BLAS in a user's own code."""
+    return _libraries(len(sys.modules)).limit(limits=_count) if _count > 1 else nullcontext()
 
 
 def in_order(work: Callable[[Piece], Outcome], pieces: Iterable[Piece]) -> Iterator[Outcome]:

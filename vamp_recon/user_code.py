@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from vamp_recon import threads
 from vamp_recon.errors import InputError
 
 
@@ -19,7 +20,8 @@ def names_code(name: str) -> bool:
 
 def call_user_code(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments)
+        with threads.lent():
+            return function(*arguments)
     except Exception as error:
         raise InputError(f"{what} raised {type(error).__name__}: {error}") from error
 

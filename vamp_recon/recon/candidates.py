@@ -17,13 +17,14 @@ class Candidate:
     prior: str  # a denoiser's name with any aids, as in bm3d+phase
     noise_var: float | None  # in the user's units; None to learn it
     strength: float = 1.0
+    is_floored: bool = True  # a learned level stays above the instrument's bound
     screened: bool = False  # it is run only if it denoises the leader's input nearly as well as the leader does
     reheats: bool = False  # it starts at the variance that the leader's held-out errors call for
     follows: tuple[str, ...] = ()  # it may only carry on from these priors' runs
     quick: bool = False  # one iteration will do, to show what a Gaussian prior gives
 
     def varied(self, **changes: object) -> "Candidate":
-        return replace(Candidate(self.prior, self.noise_var, self.strength), **changes)  # type: ignore[arg-type]
+        return replace(Candidate(self.prior, self.noise_var, self.strength, self.is_floored), **changes)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Trial:
     iterations: int = 0
     noise_var: float = 0.0  # the level that it ended on
     noise_shown: float = 0.0  # and the one that its residual shows
+    is_telling: bool = False  # enough of y is left unfitted for that to be trusted
     evidence: float = 0.0  # log p(y), under a Gaussian prior that is solved exactly
     error_var: float = 0.0  # its own measure of its error, where no measurements are held out
     error_share: float = 0.0  # of the estimate's power, as held-out measurements show it
@@ -54,6 +56,12 @@ class Verdict:
 
 Outcome = TypeVar("Outcome")
 Trying = Generator[Candidate, Trial, Outcome]  # yields each candidate in turn, and is sent back its trial
+
+
+def _rank(trial: Trial) -> int:
+    """How likely a prior is to suit an image. A likelier one needs no margin to win."""
+    name = trial.candidate.prior
+    return 0 if name in ("ridge", "smooth") else 2 if name.startswith(("bm3d", "bm4d")) else 1
 
 
 def _likeliest(trials: list[Trial]) -> Trial:
@@ -92,7 +100,7 @@ class Choice:
     bound: float | None  # on the noise, from the instrument
     margin: float  # the share by which a score must beat the leader's; in a tie, the simpler prior stays
     unlikely: float = 3  # times better, for a prior that goes against what the Gaussian ones show of neighbours
-    mirrors: float = 1.5  # the same, for filling half of k-space from the other half
+    clearly: float = 1.5  # the same, for a step that can do harm where the score does not look
     decisive: float = 5  # in log evidence
     close: float = 1.1  # of the leader's score: tuning may yet turn the order
     quieter: float = 0.25  # from one noise level to the next
@@ -105,6 +113,8 @@ class Choice:
         if leader is None:
             return trial
         is_wild = trial.error_var > self.unlikely * leader.error_var > 0
+        if self.space.is_image and not is_wild and _rank(trial) > _rank(leader):
+            return trial if trial.score < leader.score else leader
         return trial if trial.score * (self.unlikely if is_wild else 1) < (1 - self.margin) * leader.score else leader
 
     def programme(self) -> Trying[Verdict]:
@@ -132,7 +142,8 @@ class Choice:
 
     def _priors(self, noise_var: float | None, gaussians: list[Trial]) -> Trying[Trial]:
         if self.is_named:
-            return (yield from self._tuned((yield Candidate(NAMED, noise_var))))
+            named = yield from self._tuned((yield Candidate(NAMED, noise_var)))
+            return (yield from self._unfloored(named, named))
         linear, best, tried = _likeliest(gaussians), None, []
         smoothness = gaussians[-1].evidence - gaussians[0].evidence
         is_smooth = smoothness > self.decisive if self.is_exact else self.is_smooth
@@ -142,7 +153,11 @@ class Choice:
             follows = self.is_open and self.is_rehearsed and best and best.candidate.prior != "gm"
             level = best.noise_var if best and follows else noise_var
             trial = yield Candidate(
-                prior, level, screened=not (is_likely or (prior == "gm" and self.trusts_spikes)), reheats=True
+                prior,
+                level,
+                screened=not (is_likely or (prior == "gm" and self.trusts_spikes)),
+                reheats=True,
+                is_floored=prior != "gm",
             )
             is_unlikely = is_smooth and not self.trusts_spikes if prior == "gm" else smoothness < -self.decisive
             if not is_unlikely or self.unlikely * trial.score < min(linear.score, (best or linear).score):
@@ -151,6 +166,8 @@ class Choice:
         assert best is not None
         for trial in [each for each in tried if each.score < self.close * best.score]:
             best = self.better(best, (yield from self._tuned(trial)))
+        for trial in [each for each in tried if each is best or each.candidate.prior == "tv"]:
+            best = yield from self._unfloored(trial, best)
         best = yield from self._aided(best)
         if not self.is_exact:
             linear = self.better(linear, (yield linear.candidate.varied(screened=True)))
@@ -169,6 +186,18 @@ class Choice:
     @property
     def _has_aids(self) -> bool:
         return self.traits.has_phase and self.is_rehearsed
+
+    def _unfloored(self, trial: Trial, best: Trial) -> Trying[Trial]:
+        """The instrument's bound on the noise may be sharp detail, which a prior that suits it then predicts."""
+        if (
+            trial.candidate.noise_var is not None
+            or not trial.candidate.is_floored
+            or not trial.noise_shown < self.plainly_better * (self.bound or 0) <= trial.noise_var
+            or self.is_open
+        ):
+            return best
+        freed = yield trial.candidate.varied(is_floored=False)
+        return freed if self.clearly * freed.score < best.score else best
 
     def _aided(self, best: Trial) -> Trying[Trial]:
         """With a smooth phase, and without an empty background, where that predicts better."""
@@ -189,7 +218,7 @@ class Choice:
         best = yield Candidate("tv", noise_var, follows=("smooth",))
         for prior in (patches, f"{patches}+phase"):
             best = self.better(best, (yield Candidate(prior, noise_var, follows=("tv", patches))))
-        return mirrored if self.mirrors * mirrored.score < best.score else best
+        return mirrored if self.clearly * mirrored.score < best.score else best
 
     def _tuned(self, best: Trial) -> Trying[Trial]:
         """Lower the noise level, and then the strength, for as long as unseen measurements are predicted better.
@@ -217,7 +246,7 @@ class Choice:
         """The stated noise level stands, unless y plainly disagrees with it."""
         given, found = self.stated or 0.0, learned.noise_var
         is_near = given / self.plainly < found < given * self.plainly
-        is_unfit = not is_near and (is_refuted or not self._suits(stated))
+        is_unfit = not is_near and (is_refuted or (stated.is_telling and not self._suits(stated)))
         enough = 1 / self.plainly_better if is_unfit else self.plainly_better
         is_wild = stated.error_var > self.unlikely * learned.error_var > 0
         if not learned.score < enough * stated.score * (self.unlikely if is_wild and is_unfit else 1) or (

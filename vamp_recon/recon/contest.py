@@ -15,9 +15,11 @@ from vamp_recon.recon.result import Row
 from vamp_recon.recon.solvers.base import best_constant
 from vamp_recon.recon.solvers.cooling import CooledDouglasRachford, CoolingState
 from vamp_recon.recon.solvers.fallback import State, carried_over
+from vamp_recon.recon.solvers.gaussian import ByCg
 
 Kept = tuple[tuple[int, Progress], ...]  # runs that have ended, by their place among the trials
 _GAPS = 3  # times the noise: a score above this is mostly the estimate's own error
+_GAUSSIAN_STEPS = 4  # of its weight, before a Gaussian prior is judged
 _HOPELESS = 10  # times the best score: such a run need not be kept
 
 
@@ -64,8 +66,12 @@ class Contest:
         if plan.model.rehearsed:
             rival = min((trial.score for trial in trials), default=inf) / plan.model.noise_unit
             settings = replace(settings, max_iter=settings.max_iter // 2)
-        if isinstance(upcoming, Candidate) and upcoming.quick:
-            settings = replace(settings, max_iter=1)
+        if (
+            isinstance(upcoming, Candidate)
+            and isinstance(plan.solver, ByCg)
+            and not (planner.is_single or settings.denoisers)
+        ):
+            settings = replace(settings, max_iter=1 if upcoming.quick else min(settings.max_iter, _GAUSSIAN_STEPS))
         return Run(plan, settings, self._item, self._truth, rival, planner.setup_calls(trials, plan.model))
 
     def _judged(self, standing: Standing) -> Standing:
@@ -123,7 +129,17 @@ class Contest:
         elif upcoming.follows:
             leader = self._leader(trials, kept, upcoming.follows)
         plan = planner.plan(upcoming)
-        if is_final and leader and not (leader[1].status != "diverged" and (plan.model.rehearsal or leader[0].quick)):
+        if (
+            is_final
+            and leader
+            and not (
+                leader[1].status != "diverged"
+                and (
+                    plan.model.rehearsal
+                    or (isinstance(plan.solver, ByCg) and not (planner.is_single or planner.settings.denoisers))
+                )
+            )
+        ):
             progress = leader[1]
         elif leader and self._follows(upcoming, leader[0], plan) and leader[1].state:
             progress = self._run(trials).carry_on(leader[1], self._carried(upcoming, plan, leader[1]))

@@ -43,17 +43,24 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
         unfitted = 1 if model.rehearsed else max(1 - plan.solver.fitted(progress.state)[0] / system.measurements, 1e-9)
     estimate = report.fitted if report.fitted is not None and not model.rehearsed else judged(model, report)
     residual = report.residual if estimate is report.estimate else energy(model.y - system.forward(estimate))
-    shown = residual / system.measurements / unfitted
+    is_telling, shown = unfitted > _TELLING_FREEDOM, residual / system.measurements / unfitted
+    if not (is_telling or system.is_exact or isinstance(plan.solver, ByCg)):
+        shown = noise_var  # the residual is what CG has left unsolved
     score = (
         progress.stretch.scores[-1]
         if model.rehearsed
         else shown / unfitted ** (1 if report.step.name == "linear" else _WARINESS)
     )
-    shown = shown if unfitted > _TELLING_FREEDOM or is_pointwise((candidate.prior,)) else noise_var
+    if progress.status != "converged" or not (
+        is_telling or is_pointwise((candidate.prior,)) or model.noise.given is None
+    ):
+        shown = noise_var
     is_told = not (model.rehearsed or isinstance(plan.solver, ByCg) or model.column_scales is not None)
     own = report.error_var * model.signal_unit * model.signal_unit * is_told
     error = 0.0 if linear is None or not model.rehearsed else _held_out_error(model, estimate, linear, noise_var)
-    return Trial(candidate, score * unit, iterations, noise_var * unit, shown * unit, report.evidence, own, error)
+    return Trial(
+        candidate, score * unit, iterations, noise_var * unit, shown * unit, is_telling, report.evidence, own, error
+    )
 
 
 def _held_out_error(model: Model, estimate: Array, linear: Array, noise_var: float) -> float:
@@ -65,7 +72,7 @@ def _held_out_error(model: Model, estimate: Array, linear: Array, noise_var: flo
     assert model.rehearsed is not None
     misses, others = model.rehearsed.misses(estimate), model.rehearsed.misses(linear)
     model.system.calls += 2
-    noise = min(noise_var, model.noise.bound or inf) * model.system.rows.size / model.rehearsed.y.size
+    noise = 1.3 * noise_var * model.system.rows.size / model.rehearsed.y.size
     return (
         max(power(misses) - noise, 0)
         / (power(misses - others) or inf)

@@ -18,7 +18,7 @@ from vamp_recon.recon.system import System
 from vamp_recon.settings import Settings
 
 _REHEARSAL_SHARE = 0.1
-_LEAST_REHEARSED = 200  # held-out measurements; with fewer, their error is mostly chance
+_LEAST_REHEARSED = 100  # held-out measurements; with fewer, their error is mostly chance
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ class NoiseLevel:
     """In the solver's units."""
 
     given: float | None
-    bound: float | None  # from the parts of y that hold least else. Sharp detail adds to it, so it is no floor
+    bound: float | None  # from the parts of y that hold least else. Sharp detail adds to it
     least: float  # what rounding leaves of noiseless data
     shows: bool  # the residual covers the model's own error
     noise_in: Callable[[Array, Array, Array], float]
+    is_floored: bool = True  # by the bound, for as long as nothing shows that to be detail
     first_share: float = 0.01  # of the measurements' variance: a guess of 20 dB
 
     def first(self, unexplained: float, measurements: int) -> float:
@@ -42,4 +43,6 @@ class NoiseLevel:
         if self.given is not None:
             return noise_var
         floor = min(noise_var * least_freedom / unfitted, self.bound or 10 * noise_var)
+        if self.is_floored and self.bound and self.shows:
+            floor = self.bound / (1 + (system.measurements > system.unknowns))  # redundant coils tell the noise better
         return max(self.shown(system, y, fitted, unfitted), floor, self.least)

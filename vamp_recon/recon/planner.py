@@ -22,11 +22,14 @@ class Planner:
         # The papers' algorithms and schedules are run as they are asked for.
         self.is_single = settings.algorithm != "cg-vamp" or bool(settings.cg_drop) or settings.switch_at is not None
         is_open = scan.likelihood.variance is None and not scan.likelihood.shows
+        # Under a random operator that is solved exactly, VAMP's own variances are true, and so is the residual.
+        is_told = traits.looks_random and not (
+            self.space.is_image and (is_open or scan.operator.gram_eigenvalues() is None)
+        )
         self._rehearses = (
             traits.rehearses
-            and (scan.operator.space.is_image or not traits.looks_random)
+            and not (is_told or self.is_single)
             and settings.max_iter >= _LEAST_ITERATIONS
-            and not self.is_single
             and (named is None or (is_open and not is_gaussian(named)))
         )
         self._models: dict[bool, Model] = {}
@@ -89,7 +92,11 @@ class Planner:
             model, ladder = (
                 (model, ladder[1:] or ladder) if isinstance(upcoming, Verdict) else (model.rehearsal, ladder[:1])
             )
-        noise = replace(model.noise, given=candidate.noise_var and candidate.noise_var / model.noise_unit)
+        noise = replace(
+            model.noise,
+            given=candidate.noise_var and candidate.noise_var / model.noise_unit,
+            is_floored=candidate.is_floored,
+        )
         plan = make_plan(
             replace(model, noise=noise, strength=model.strength * candidate.strength), ladder, self.settings
         )

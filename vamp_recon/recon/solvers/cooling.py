@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from math import inf
 
+import numpy as np
+
 from vamp_recon.arrays import Array, energy, power
+from vamp_recon.denoisers.gaussian import cosines, roughness
 from vamp_recon.recon.linalg.cg import Limits, Warm
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import douglas_rachford
@@ -25,6 +28,7 @@ class Cooling:
     least_ratio: float = 0.5
     improving: float = 0.95
     settled: float = 0.1
+    coarse: float = 0.3  # the weight of the differences, for each time that the variance exceeds the image's
     far: float = 0.15
     gaps: float = 3  # the held-out error over the noise, above which it is mostly the estimate's own
     relaxation: float = 1.5
@@ -95,7 +99,7 @@ class CooledDouglasRachford:
         def denoiser(noisy: Array) -> Array:
             nonlocal alpha
             estimate, alpha = denoise(model, turn, noisy, variance, None if probing else alpha)
-            return estimate
+            return self._without_coarse_noise(estimate, variance)
 
         limits = replace(rule.cg, steps=self.cg_steps or rule.cg.steps)
         stepped = douglas_rachford.step(
@@ -132,12 +136,25 @@ class CooledDouglasRachford:
         is_improving = len(scores) > 1 and self.rule.gaps * noise_var < scores[-1] < self.rule.improving * scores[-2]
         return max(self.rule.least_ratio, self.rule.patient_ratio * (is_improving or step > self.rule.moving))
 
+    @property
+    def _is_structured_image(self) -> bool:
+        return self.model.is_image and self.is_smooth and not self.model.system.traits.looks_random
+
+    def _without_coarse_noise(self, estimate: Array, variance: float) -> Array:
+        """Noise that is stronger than the image shows in blotches larger than a denoiser's patches."""
+        space, excess = self.model.system.space, variance / max(_contrast(estimate), 1e-3 * variance) - 1
+        if excess <= 0 or not self._is_structured_image:
+            return estimate
+        spectrum = cosines(estimate, space) / (1 + self.rule.coarse * excess * roughness(space))
+        estimate = self.model.system.confined(cosines(spectrum, space, inverse=True).astype(estimate.dtype))
+        return np.maximum(estimate, 0) if self.model.nonnegative else estimate
+
     def _ceiling(self, estimate: Array, noise_var: float) -> float:
         """The most that v(A→B) may be.
 
         An instrument puts its noise where it measures best, and does not spread it as a random matrix does. In heavy
         noise VAMP's rule raises the variance, the pull of the data rises with it, and that noise passes for signal.
         """
-        if not self.model.is_image or self.model.system.traits.looks_random:
+        if not self._is_structured_image:
             return inf
         return max(_contrast(estimate), noise_var / self.model.system.spectrum.typical)

@@ -115,6 +115,11 @@ class BySvd:
         spreads = (odds * variances) @ unfitted + odds @ (gains - odds @ gains) ** 2 * abs(along) ** 2
         variance = float(odds @ variances)
         errors = np.tensordot(spreads, abs(basis.modes) ** 2, 1) + variance * basis.unseen
+        # Where the noise level is in doubt, the mean error is ruled by unlikely levels. Take the typical one.
+        totals = variances * (
+            unfitted @ np.sum(abs(basis.modes.reshape(len(squares), -1)) ** 2, axis=1) + basis.unseen.sum()
+        )
+        errors *= np.exp(odds @ np.log(totals)) / (odds @ totals)
         freedom, noise_var = (float(odds @ unfitted.sum(1)) + count - len(squares)) / count, float(odds @ noise_vars)
         report = Report(_EXACT, estimate, estimate, variance, variance, float(errors.mean()), noise_var)
         return replace(report, freedom=freedom, evidence=evidence), errors
