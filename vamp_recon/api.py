@@ -10,6 +10,7 @@ from vamp_recon import threads as thread_budget
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.prepare import Preparer
+from vamp_recon.instruments.registry import instrument_of
 from vamp_recon.operators.wrappers import on_numbers_like
 from vamp_recon.recon.assess import assess
 from vamp_recon.recon.contest import Contest, Standing
@@ -37,10 +38,8 @@ class Reconstructor:
     ) -> Result:
         """`item` seeds the random draws. `on_iteration` gets each Standing, from which `resume` carries on."""
         if truth is not None:
-            if truth.shape != problem.operator.signal_shape:
-                raise InputError(
-                    f"/x_true has shape {truth.shape}, but the signal's is {problem.operator.signal_shape}"
-                )
+            if truth.shape != problem.signal_shape:
+                raise InputError(f"/x_true has shape {truth.shape}, but the signal's is {problem.signal_shape}")
             truth = truth.astype(np.result_type(truth, float), copy=False)
         with thread_budget.budget(self._threads):
             clock = time.perf_counter()
@@ -50,6 +49,8 @@ class Reconstructor:
                     on_iteration(standing)
             assert standing is not None
             result = assess(planner, standing, item)
+        if self.settings.save_maps:
+            result = replace(result, maps=instrument_of(problem.operator.kind).maps_of(problem.operator))
         stated = problem.noise_var if self.settings.noise_var is None else self.settings.noise_var
         is_as_stated = stated is not None and np.ndim(stated) == 0 and np.isclose(result.noise_var, stated, 1e-6, 0)
         return replace(result, noise_var=float(stated)) if stated is not None and is_as_stated else result
@@ -65,5 +66,6 @@ def reconstruct(
 def residual(problem: Problem, x: Array) -> Array:
     """y − A x, laid out as y is, with zeros where nothing was measured."""
     operator, y = problem.operator, problem.operator.layout.pack(problem.y)
-    signal = x.astype(complex if operator.is_complex or np.iscomplexobj(y) else float)
+    signal = np.zeros(operator.signal_shape, complex if operator.is_complex or np.iscomplexobj(y) else float)
+    signal[problem.kept] = x
     return operator.unpack(y - on_numbers_like(operator, signal).forward(signal))

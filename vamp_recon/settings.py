@@ -28,6 +28,7 @@ class Settings:
     corrections: tuple[str, ...] = ("auto",)
     strength: float = 1.0
     error_map: bool = False
+    save_maps: bool = False
 
     def __post_init__(self) -> None:
         # Every comparison is one that NaN fails.

@@ -1,6 +1,7 @@
 """`vamp-recon export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,20 +11,28 @@ from vamp_recon.cli.console import say
 
 @click.command("export")
 @click.argument("result", type=options.FILE)
-@options.output(".npy, .mat, .cfl, .tif, .png or .csv file")
+@options.output(".npy, .mat, .cfl, .nii[.gz], .mrc, .ome.tif, .tif, .png or .csv file")
 @click.option("--item", type=int, help="One item of a batch.  [default: all]")
 @click.option(
     "--part",
     type=click.Choice(["magnitude", "phase", "real", "imag", "error"]),
     help="Of a complex estimate; or the error map.  [default: magnitude in a picture, else all of it]",
 )
-def command(result: Path, output: Path, force: bool, item: int | None, part: str | None) -> None:
-    """Write the estimate in RESULT for another program, or its log as CSV."""
+@click.option(
+    "--window",
+    type=options.Several(options.Finite(), "LOW,HIGH"),
+    help="Black and white in a PNG.  [default: all but the extremes]",
+)
+def command(result: Path, output: Path, force: bool, **choices: Any) -> None:
+    """Write the estimate in RESULT for another program, or its log as CSV.
+
+    A TIFF or PNG name with {} in it gives one file a slice.
+    """
     from vamp_recon.files.export import export
     from vamp_recon.files.result_file import ResultFile
 
     with ResultFile(result) as file:
-        export(file, output, item, part, force)
+        export(file, output, force, **choices)
     if file.status == "diverged":
         say(f"Warning: {result} holds a run that diverged or failed")
     say(f"Wrote {output}")

@@ -156,6 +156,7 @@ running = together(
         "--holdout", type=float, default=0.0, metavar="F", help="Keep this share of y aside, and log holdout_error."
     ),
     option("--error-map", is_flag=True, help="Also write /x_error, the expected size of each value's error."),
+    option("--save-maps", is_flag=True, help="Also write the coil maps in use, as /maps."),
     reading,
     option("--shard", metavar="I/N", callback=_shard, help="Run only part I of N of a batch, counting from 0."),
     option(

@@ -11,7 +11,7 @@ from vamp_recon.containers.source import blaming
 from vamp_recon.errors import InputError
 
 AXES = 16
-SLICE_AXIS = 13
+TIME_AXIS, SLICE_AXIS = 10, 13
 DTYPE = np.dtype("<c8")
 
 

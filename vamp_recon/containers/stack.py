@@ -1,7 +1,8 @@
 """An array that is written a piece at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from vamp_recon.arrays import Array
 
@@ -17,3 +18,10 @@ class Stack:
 def one_or_stack(length: int, parts: Iterable[Array]) -> Array | Stack:
     """The only part, or a batch of them."""
     return next(iter(parts)) if length == 1 else Stack(length, parts)
+
+
+@dataclass(frozen=True)
+class Later:
+    """A value that is worked out when its turn comes to be written."""
+
+    value: Callable[[], Any]

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from vamp_recon.containers.output import check_target
 from vamp_recon.containers.source import blaming
+from vamp_recon.containers.stack import Later
 from vamp_recon.errors import InputError
 from vamp_recon.files.problem_file import ProblemFile, ReadOptions
 from vamp_recon.files.problem_writer import write_problem
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.registry import KINDS, instrument_of
-from vamp_recon.instruments.request import Request, is_cfl, split_name
+from vamp_recon.instruments.request import Request, files_named, is_cfl, is_many, is_picture, split_name
 
 
 def _read(request: Request) -> Fields:
@@ -21,13 +22,29 @@ def _read(request: Request) -> Fields:
         raise InputError("is a problem file already; pass it to `vamp-recon run`")
     raise InputError(
         f"is not Data Exchange, NXtomo, ISMRMRD or fastMRI (it holds {', '.join(names[:20])}); "
-        "for plain arrays, say what measured them with --matrix, --angles, --maps, --mask or --coords"
+        "for plain arrays, say what measured them with --matrix, --angles, --psf, --axes, --maps, --mask or --coords"
     )
 
 
+def is_problem(request: Request) -> bool:
+    """Whether `run` can take the source as it is. If it cannot be read at all, `run` says why."""
+    if request.asks_for_more or is_cfl(request.path) or is_picture(request.path) or is_many(request.path):
+        return False
+    try:
+        with request.files:
+            names = {name.lower() for name in request.open(request.path).root.names()}
+    except InputError:
+        return True
+    return bool(names & {"operator", "kind", "x_true"}) or ("y" in names and "a" not in names)
+
+
+def inputs_of(request: Request) -> list[Path]:
+    named = [path for text in (request.source, *request.arrays.values()) for path in files_named(split_name(text)[0])]
+    return named + [path.with_suffix(suffix) for path in named if is_cfl(path) for suffix in (".cfl", ".hdr")]
+
+
 def import_problem(request: Request, output: Path, force: bool) -> None:
-    named = [split_name(text)[0] for text in (request.source, *request.arrays.values())]
-    inputs = named + [path.with_suffix(suffix) for path in named if is_cfl(path) for suffix in (".cfl", ".hdr")]
+    inputs = inputs_of(request)
     check_target(output, force, inputs)
 
     def check(written: Path) -> None:
@@ -38,12 +55,13 @@ def import_problem(request: Request, output: Path, force: bool) -> None:
         except InputError as error:
             raise InputError(f"as a problem, {str(error).removeprefix(f'{written}: ')}") from error
 
-    with request.files, blaming(named[0]):
+    with request.files, blaming(request.path):
         fields, truth = _read(request), request.optional("truth")
         given = {
             "noise_var": request.noise_var,
             "nonnegative": request.nonnegative,
             "x_true": truth and truth.numbers(),
+            "import_notes": Later(lambda: "\n".join(request.notes) or None),  # some are only known once y is written
         }
         check_target(output, force, [path for source in request.opened for path in source.paths])
         write_problem(

@@ -1,7 +1,7 @@
 """Read a problem file, an item at a time."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -13,6 +13,7 @@ from vamp_recon.arrays import Array, Shape
 from vamp_recon.containers.fields import DictGroup, Field
 from vamp_recon.containers.source import UnknownFormat, blaming, open_source, stamp
 from vamp_recon.errors import InputError
+from vamp_recon.files.geometry import Geometry
 from vamp_recon.files.versions import check_version
 from vamp_recon.instruments.reading import Context, Reading
 from vamp_recon.instruments.registry import KINDS, instrument_of
@@ -71,7 +72,16 @@ class ProblemFile:
         if self._y.dtype.kind not in "biufc":
             raise InputError(f"/y must hold numbers, but holds {self._y.dtype}")
         self._reading = reading = self._build(options)
-        self.space, self.signal_shape, self.data_shape = reading.space, reading.space.shape, reading.data_shape
+        self._kept = self._cropping(reading.space.shape)
+        self.signal_shape, self.data_shape = (
+            np.broadcast_to(0, reading.space.shape)[self._kept].shape,
+            reading.data_shape,
+        )
+        self.space, self.geometry = (
+            replace(reading.space, shape=self.signal_shape),
+            Geometry.read(root.group("geometry")),
+        )
+        self.notes = tuple(notes.text().splitlines()) if (notes := root.optional("import_notes")) else ()
         self.is_batch, self.items = reading.is_batch, self._y.shape[0] if reading.is_batch else 1
         if self.items > MOST_ITEMS:
             raise InputError(f"/y has {self.items:,} items; the limit is {MOST_ITEMS:,}")
@@ -93,7 +103,7 @@ class ProblemFile:
         root = self.source.root
         # np.savez and MATLAB's save make flat files most easily, so the operator's fields may stand beside y.
         fields = root.group("operator") or (root if root.get("kind") is not None else DictGroup("/operator", {}))
-        order = fields.optional("order")
+        order, self._crop = fields.optional("order"), fields.optional("crop")
         if order and order.word() not in _IS_COLUMN_MAJOR:
             raise InputError(f"{order.name} is {order.text()!r}; use F (by columns) or C (by rows)")
         column_major = _IS_COLUMN_MAJOR[order.word()] if order else self.source.column_major
@@ -108,6 +118,14 @@ class ProblemFile:
             Context(fields, self._y, column_major, options.max_memory or default_max_memory(), options.operator)
         )
 
+    def _cropping(self, shape: Shape) -> tuple[slice, ...]:
+        """The middle of the signal's last axes, about index length // 2."""
+        sizes = self._crop.integers().tolist() if self._crop else []
+        sizes = [*shape[: len(shape) - len(sizes)], *sizes]
+        if len(sizes) != len(shape) or not all(0 < size <= length for size, length in zip(sizes, shape, strict=True)):
+            raise InputError(f"/operator/crop is {sizes}, but the signal's shape is {shape}")
+        return tuple(slice(n // 2 - size // 2, n // 2 - size // 2 + size) for size, n in zip(sizes, shape, strict=True))
+
     def _is_per_item(self, truth: Field, shape: Shape) -> bool:
         if truth.shape == shape or (truth.is_vector and truth.size == prod(shape)):
             return False
@@ -121,8 +139,8 @@ class ProblemFile:
             y = np.ones_like(y) if ignore_y else y
             reference = None if ignore_y else self._reference
             operator = self._reading.operator_for(item, y)
-            operator.space = self.space
-            return Problem(operator, y, self._noise(item), self.nonnegative, self.real, reference)
+            operator.space = self._reading.space
+            return Problem(operator, y, self._noise(item), self.nonnegative, self.real, reference, self._kept)
 
     def truth(self, item: int = 0) -> Array | None:
         if self._truth is None:

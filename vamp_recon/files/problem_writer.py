@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 
 from vamp_recon.containers.output import publishing, writing_hdf5
-from vamp_recon.containers.stack import Stack
+from vamp_recon.containers.stack import Later, Stack
 from vamp_recon.files.problem_file import FORMAT_VERSION
 
 
@@ -28,6 +28,7 @@ def write_problem(
 
 def _fill(group: h5py.Group, fields: Mapping[str, Any]) -> None:
     for name, value in fields.items():
+        value = value.value() if isinstance(value, Later) else value
         if hasattr(value, "tocsr"):
             rows = value.tocsr()
             value = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr, "shape": rows.shape}

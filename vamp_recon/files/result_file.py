@@ -12,9 +12,11 @@ import h5py
 import numpy as np
 
 from vamp_recon.arrays import Array
+from vamp_recon.containers.fields import Field
 from vamp_recon.containers.output import publishing, writing_hdf5
 from vamp_recon.containers.source import blaming, open_source
 from vamp_recon.errors import InputError
+from vamp_recon.files.geometry import Geometry
 from vamp_recon.files.versions import check_version
 from vamp_recon.recon.result import CANDIDATE_COLUMNS, COLUMNS, Result, as_columns
 from vamp_recon.space import Space
@@ -81,9 +83,8 @@ def write_result(
                 _write_column(group, column, np.concatenate([table[column] for table in filled]))
         file.attrs["settings"] = json.dumps(contents.settings)
         file.attrs["message"] = next(filter(None, messages), "")
-        file.attrs["notes"] = "\n".join(
-            _named_notes(contents.items, summaries) if contents.is_batch else summaries[0].notes
-        )
+        notes = _named_notes(contents.items, summaries) if contents.is_batch else summaries[0].notes
+        file.attrs["notes"] = "\n".join([*contents.settings.get("import_notes", ()), *notes])
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["status"] = overall_status(statuses)
 
@@ -124,6 +125,7 @@ class ResultFile:
             self.status = root.field("status").text()
             self.settings: dict[str, Any] = dict(json.loads(root.field("settings").text()))
             self.is_batch = root.get("item_status") is not None
+            self.has_item_axis = self.is_batch and not self.settings.get("slabs")
             self.items: list[int] = root.get("item").read().tolist() if self.is_batch else [0]
             self.statuses: list[str] = self._column("item_status").tolist() if self.is_batch else [self.status]
             message, notes = (root.field(name).text() for name in ("message", "notes"))
@@ -171,9 +173,18 @@ class ResultFile:
             return Space(guessed.shape, tuple(axes or guessed.axes), tuple(spacing) if spacing else None)
 
     @cached_property
+    def geometry(self) -> Geometry:
+        with blaming(self.path):
+            return Geometry(**self.settings.get("geometry", {}))
+
+    def values(self, name: str) -> Field:
+        """`x` or `x_error`, to be read in parts."""
+        return self._root.field(name)
+
+    @cached_property
     def _item_notes(self) -> list[tuple[str, ...]]:
         if self._root.get("item_notes") is None:  # one item, or format version 1
-            return [self.notes] * len(self.items)
+            return [self.notes[len(self.settings.get("import_notes", ())) :]] * len(self.items)
         return [tuple(text.splitlines()) for text in self._column("item_notes")]
 
     def position(self, item: int) -> int:

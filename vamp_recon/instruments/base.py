@@ -54,6 +54,8 @@ class Instrument:
     noise_shows: bool = False
     simulations: Mapping[str, Simulation] = field(default_factory=dict)
     import_from: Callable[["Request"], Fields | None] = lambda _: None  # None for a source that is not its own
+    pose: Callable[[Scan], Scan] = lambda scan: scan  # before any correction: it may solve for another signal
+    maps_of: Callable[[Any], Array | None] = lambda _: None  # for --save-maps
 
 
 def listed(places: Any, most: int = 8) -> str:

@@ -28,7 +28,9 @@ def left_out(scan: Scan, wild: Array, what: str, stand_ins: Array | None = None)
     if not 0 < wild.mean() <= MOST_SHARE:
         return None
     unpacked = scan.operator.unpack(np.broadcast_to(wild, scan.y.shape))
-    places = np.argwhere(unpacked if wild.size == scan.y.size else unpacked[0])  # coils share theirs
+    places = np.argwhere(
+        unpacked if wild.size == scan.y.size else unpacked.take(0, int(scan.operator.layout.swapped))
+    )  # coils share theirs
     note = f"left out {wild.sum()} outlier(s), {what}, at {listed([str(each) for each in places[:9].tolist()])}"
     y = np.where(wild, 0 if stand_ins is None else stand_ins, scan.y).astype(scan.y.dtype)
     return replace(scan, y=y, usable=~wild if scan.usable is None else scan.usable & ~wild), note

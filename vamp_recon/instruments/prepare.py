@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from vamp_recon.arrays import Array, float_type, is_single
 from vamp_recon.errors import InputError
@@ -10,7 +11,7 @@ from vamp_recon.instruments.registry import instrument_of
 from vamp_recon.operators.base import Operator
 from vamp_recon.recon.likelihood import Gaussian, stated_noise
 from vamp_recon.recon.problem import Problem
-from vamp_recon.recon.scan import Scan
+from vamp_recon.recon.scan import Scan, Traits
 from vamp_recon.settings import Settings
 
 
@@ -36,23 +37,27 @@ class Preparer:
     def __call__(self, problem: Problem) -> Scan:
         if problem.operator is not self._operator:
             self._operator, self._shared = problem.operator, {}
-        scan, instrument = self._as_measured(problem, problem.y), instrument_of(problem.operator.kind)
-        for correction in allowed_corrections(problem.operator.kind, self._settings.corrections):
-            apply = self._fitted(correction, problem, scan) if correction.shared else correction.apply
-            if (outcome := apply(scan)) is not None:
-                scan = replace(outcome[0], notes=(*scan.notes, f"{outcome[1]} ({correction.name})"))
-        bound = instrument.estimate_noise(scan.operator, scan.y) if scan.likelihood.weights.ndim == 0 else None
+        scan = self._corrected(
+            problem, problem.y, allowed_corrections(problem.operator.kind, self._settings.corrections)
+        )
+        estimate_noise = instrument_of(problem.operator.kind).estimate_noise
+        bound = estimate_noise(scan.operator, scan.y) if scan.likelihood.weights.ndim == 0 else None
         return replace(scan, likelihood=replace(scan.likelihood, bound=bound))
 
-    def _fitted(
-        self, correction: Correction, problem: Problem, scan: Scan
-    ) -> Callable[[Scan], tuple[Scan, str] | None]:
-        key = correction.name, scan.likelihood.variance is None
-        if key not in self._shared:
-            self._shared[key] = correction.apply(
-                scan if problem.reference is None else self._as_measured(problem, problem.reference)
-            )
-        return self._shared[key]
+    def _corrected(self, problem: Problem, y: Array, corrections: list[Correction]) -> Scan:
+        scan = self._as_measured(problem, y)
+        for at, correction in enumerate(corrections):
+            key = correction.name, scan.likelihood.variance is None
+            if correction.shared and key not in self._shared:
+                reference = (
+                    scan
+                    if problem.reference is None or y is problem.reference
+                    else self._corrected(problem, problem.reference, corrections[:at])
+                )
+                self._shared[key] = correction.apply(reference)
+            if (outcome := (self._shared[key] if correction.shared else correction.apply)(scan)) is not None:
+                scan = replace(outcome[0], notes=(*scan.notes, f"{outcome[1]} ({correction.name})"))
+        return scan
 
     def _as_measured(self, problem: Problem, data: Array) -> Scan:
         operator, instrument = problem.operator, instrument_of(problem.operator.kind)
@@ -62,5 +67,6 @@ class Preparer:
         y = (y / unit).astype(float_type(operator.single or is_single(data.dtype), complex_data))
         stated = problem.noise_var if self._settings.noise_var is None else self._settings.noise_var
         likelihood = Gaussian(*stated_noise(operator.layout, stated), instrument.noise_in, instrument.noise_shows)
-        traits = instrument.traits(operator)
-        return Scan(operator, y, unit, (operator, y), traits, likelihood, problem.nonnegative, problem.is_complex)
+        scan = Scan(operator, y, unit, (operator, y), Traits(), likelihood, problem.nonnegative, problem.is_complex)
+        scan = instrument.pose(replace(scan, output=itemgetter(problem.kept)))
+        return replace(scan, traits=instrument.traits(scan.operator))

@@ -1,12 +1,14 @@
 """What `vamp-recon import` was asked for, and the arrays that its options name."""
 
+import glob
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from vamp_recon.arrays import Shape
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.containers.cfl import read_cfl
 from vamp_recon.containers.fields import Field, Group, sparse_matrix
 from vamp_recon.containers.source import Source, UnknownFormat, blaming, open_source
@@ -20,12 +22,60 @@ def split_name(text: str) -> tuple[Path, str | None]:
     return pair if pair.exists() and not Path(path).exists() else Path(path), variable or None
 
 
+def in_order(values: Array, axes: tuple[str, ...], order: tuple[str, ...]) -> Array:
+    """The array with its `axes` in this order."""
+    if len(axes) != values.ndim or len(set(axes) & set(order)) != len(axes):
+        raise InputError(
+            f"--axes is {','.join(axes)}, but an array of shape {values.shape} needs {values.ndim} different names "
+            f"from {', '.join(order)}"
+        )
+    return values.transpose([axes.index(name) for name in order if name in axes])
+
+
 def is_cfl(path: Path) -> bool:
     return path.suffix.lower() in (".cfl", ".hdr")
 
 
-def is_tiff(path: Path) -> bool:
-    return path.suffix.lower() in (".tif", ".tiff")
+def is_picture(path: Path) -> bool:
+    """Whether it holds only frames, with no names."""
+    return path.suffix.lower() in (".tif", ".tiff", ".png", ".mrc", ".mrcs", ".st", ".ali", ".xtekct")
+
+
+def is_many(path: Path) -> bool:
+    return path.is_dir() or (not path.exists() and any(sign in str(path) for sign in "*?["))
+
+
+def files_named(path: Path) -> list[Path]:
+    """The file; or a folder's pictures, or those that match a pattern, in natural order: 2 before 10."""
+    if not is_many(path):
+        return [path]
+    if path.is_dir():
+        found = [each for each in path.iterdir() if is_picture(each) and not each.name.startswith(".")]
+    else:  # a folder that exists is taken as it is written, brackets and all
+        folder = next(each for each in path.parents if each.is_dir())
+        found = [folder / each for each in glob.glob(str(path.relative_to(folder)), root_dir=folder)]
+    if not found:
+        raise InputError(f"{path}: holds no TIFF or PNG files" if path.is_dir() else f"{path}: matches no files")
+    return sorted(
+        found, key=lambda each: [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(each))]
+    )
+
+
+_OPTIONS = (
+    "views",
+    "slices",
+    "centre",
+    "angle_unit",
+    "shape",
+    "values",
+    "axes",
+    "batch",
+    "bin",
+    "columns",
+    "source_distance",
+    "detector_distance",
+    "pitch",
+)
 
 
 @dataclass
@@ -40,6 +90,13 @@ class Request:
     noise_var: float | None = None
     nonnegative: bool | None = None
     values: str | None = None  # of a TIFF sinogram
+    axes: tuple[str, ...] | None = None  # of a plain array, as it is stored
+    batch: bool | None = None  # keep slices or frames apart
+    source_distance: float | None = None
+    detector_distance: float | None = None
+    pitch: float | None = None
+    bin: int | None = None
+    columns: slice | None = None
     follow_links: bool = False
     notes: list[str] = field(default_factory=list)
     opened: list[Source] = field(default_factory=list)
@@ -53,11 +110,20 @@ class Request:
     def variable(self) -> str | None:
         return split_name(self.source)[1]
 
+    @property
+    def asks_for_more(self) -> bool:
+        """Whether any option is given that only an import has."""
+        return bool(self.arrays or self.variable) or any(
+            getattr(self, name) is not None for name in (*_OPTIONS, "nonnegative")
+        )
+
     @cached_property
     def root(self) -> Group | None:
         """The source's named arrays, or None if it is a picture or a BART file, which have no names."""
         try:
-            return None if is_cfl(self.path) or is_tiff(self.path) else self.open(self.path).root
+            return (
+                None if is_cfl(self.path) or is_picture(self.path) or is_many(self.path) else self.open(self.path).root
+            )
         except UnknownFormat as error:
             raise InputError(f"{error}, nor TIFF or BART .cfl; convert it to one of those") from error
 
@@ -70,11 +136,7 @@ class Request:
 
     def allow_only(self, what: str, *names: str) -> None:
         """Refuse options that this kind of source would ignore."""
-        given = [
-            name
-            for name in ("views", "slices", "centre", "angle_unit", "shape", "values")
-            if getattr(self, name) is not None
-        ]
+        given = [name for name in _OPTIONS if getattr(self, name) is not None]
         if unused := [name for name in (*given, *self.arrays) if name not in (*names, "truth")]:
             raise InputError(f"--{unused[0].replace('_', '-')} does not apply to {what}")
 

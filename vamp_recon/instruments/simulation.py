@@ -21,6 +21,7 @@ class Design:
     coils: int = 8
     boundary: str = "periodic"
     seed: int = 0
+    is_series: bool = False  # the first axis is time
 
     @property
     def size(self) -> int:

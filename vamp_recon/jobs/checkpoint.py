@@ -92,7 +92,7 @@ class Checkpoint:
         return [*self.folder.glob("done-*.npz"), *self.folder.glob("state-*.npz")]
 
     @contextmanager
-    def claimed(self, resume: bool, force: bool) -> Iterator[None]:
+    def claimed(self, resume: bool, force: bool, problem: Path | None = None) -> Iterator[None]:
         """Hold the folder for this job. It is removed afterwards unless it holds work that no result does."""
         try:
             self.folder.mkdir(exist_ok=True)
@@ -101,7 +101,7 @@ class Checkpoint:
             raise OutputError(f"{self.folder} could not be made: {error.strerror}") from error
         try:
             alone = self._lock(lock)
-            self._clear_the_way(resume, force, alone)
+            self._clear_the_way(resume, force, alone, problem)
             try:
                 yield
             finally:
@@ -121,7 +121,7 @@ class Checkpoint:
             return False  # this file system has no locks
         return True
 
-    def _clear_the_way(self, resume: bool, force: bool, alone: bool) -> None:
+    def _clear_the_way(self, resume: bool, force: bool, alone: bool, problem: Path | None) -> None:
         foreign = [path for path in self._saved() if not path.stem.endswith(self._fingerprint)]
         if foreign and (resume or not force):
             raise InputError(
@@ -129,6 +129,7 @@ class Checkpoint:
                 "--resume, or discard it by passing --force without --resume"
             )
         litter = [*self.folder.glob(".*.partial"), *self.folder.glob("stop-*")] if alone else []
+        litter += [path for path in self.folder.glob("imported-*") if alone and path != problem]
         for path in litter + (self._saved() if force and not resume else []):
             path.unlink(missing_ok=True)
 

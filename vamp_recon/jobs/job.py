@@ -56,7 +56,9 @@ def shard_items(file: ProblemFile, shard: tuple[int, int] | None) -> range:
     return range(file.items * index // count, file.items * (index + 1) // count)
 
 
-def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, execution: dict[str, Any]) -> dict[str, Any]:
+def describe(
+    job: Job, file: ProblemFile, shard: tuple[int, int] | None, execution: dict[str, Any], source: Path
+) -> dict[str, Any]:
     """The `settings` attribute of the result."""
     record = {
         **asdict(job.settings),
@@ -64,13 +66,15 @@ def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, executi
         **execution,
         "threads": job.threads,
         "shard": shard,
-        "input": os.path.relpath(job.problem.resolve(), job.output.resolve().parent),
+        "input": os.path.relpath(source.resolve(), job.output.resolve().parent),
         "input_digest": job.identity.input_digest,
         "code_digest": job.identity.code_digest,
         "items": file.items,
         "signal_shape": file.signal_shape,
         "axes": file.space.axes,
         "spacing": file.space.spacing,
+        "geometry": asdict(file.geometry),
+        "import_notes": file.notes,
         "version": __version__,
         "versions": {"vamp-recon": __version__} | {name: version(name) for name in _LIBRARIES},
     }

@@ -1,17 +1,21 @@
 """A whole job: check everything, run what is left to run, and publish the result."""
 
+import secrets
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from vamp_recon.containers.output import check_target
-from vamp_recon.errors import InputError
+from vamp_recon.errors import InputError, OutputError
+from vamp_recon.files.importing import import_problem
 from vamp_recon.files.problem_file import ProblemFile, ReadOptions
 from vamp_recon.files.result_file import Contents, ResultFile, write_result
+from vamp_recon.instruments.request import Request
 from vamp_recon.jobs import worker
+from vamp_recon.jobs.checkpoint import Checkpoint
 from vamp_recon.jobs.executors import open_pool
 from vamp_recon.jobs.identity import identify
 from vamp_recon.jobs.job import Job, describe, differences, fingerprint, shard_items
@@ -40,6 +44,7 @@ class Order:
     resume: bool
     save_every: float
     log_jsonl: Path | None
+    raw: Request | None = None  # where the source is not a problem file
 
     @property
     def runs_here(self) -> bool:
@@ -70,7 +75,8 @@ def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> bool:
     own_reading = order.reading if order.runs_here else replace(order.reading, max_memory=1)
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # users' code may print
-        file = stack.enter_context(ProblemFile(order.problem, own_reading))
+        file = stack.enter_context(ProblemFile(stack.enter_context(_problem_path(order)), own_reading))
+        inputs += [path for source in (order.raw.opened if order.raw else ()) for path in source.paths]
         inputs += file.source.paths
         check_target(output, force or resume, inputs)
         items = shard_items(file, order.shard)
@@ -83,7 +89,7 @@ def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> bool:
         def result_of(item: int) -> Result:
             return earlier.result(kept[item]) if earlier and item in kept else job.checkpoint.result(item)
 
-        with job.checkpoint.claimed(resume, force):
+        with job.checkpoint.claimed(resume, force, file.path):
             worker.adopt(job, file)
             finished = job.checkpoint.finished() | kept.keys()
             left = [item for item in items if item not in finished]
@@ -97,12 +103,33 @@ def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> bool:
     return True
 
 
+@contextmanager
+def _problem_path(order: Order) -> Iterator[Path]:
+    """A raw scan is imported into the checkpoint's folder, where workers can read it and nothing outlasts the job."""
+    if order.raw is None:
+        yield order.problem
+        return
+    folder = Checkpoint(order.output, "").folder
+    path = folder / f"imported-{secrets.token_hex(8)}.h5"
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"{folder} could not be made: {error.strerror}") from error
+    try:
+        import_problem(order.raw, path, force=False)
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def _job_for(order: Order, file: ProblemFile, log_jsonl: Path | None) -> tuple[Job, dict[str, Any]]:
     settings = settle(order.settings, file, order.schedule)
     identity = identify(file, settings, order.reading.operator)
-    paths = order.problem.absolute(), order.output.absolute()
+    paths = file.path.absolute(), order.output.absolute()
     job = Job(*paths, settings, order.reading, order.threads, identity, "", order.save_every, log_jsonl)
-    record = describe(job, file, order.shard, {"workers": order.workers, "scheduler": order.scheduler})
+    record = describe(job, file, order.shard, {"workers": order.workers, "scheduler": order.scheduler}, order.problem)
     return replace(job, fingerprint=fingerprint(record)), record
 
 

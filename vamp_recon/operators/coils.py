@@ -2,21 +2,33 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
 from vamp_recon import threads
 from vamp_recon.arrays import Array
+from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
+from vamp_recon.operators.layout import Layout
+from vamp_recon.space import Space
 
 
 class CoilOperator(Operator):
-    """Measurements are (coils, samples); without maps there is one coil, whose map is 1."""
+    """Measurements are (coils, samples); without maps there is one coil, whose map is 1.
+
+    Where the field of view folds over, a pixel has a second set of maps. `unfolded` then acts on two images.
+    """
 
     is_complex = True
     maps: Array | None
+    second_maps: Array | None = None
+    mask: Array  # of the samples that were measured, as one coil's data is laid out
     frequency: Array  # each sample's distance from the centre of k-space, in cycles a pixel
+    is_unfolded = False
 
     @abstractmethod
     def _sample(self, image: Array) -> Array: ...
@@ -28,10 +40,47 @@ class CoilOperator(Operator):
     def _blur_for(self, squares: Array) -> Callable[[Array], Array]:
         """image ↦ _spread(squares * _sample(image)), by a quicker way, on any thread. It may overwrite the image."""
 
+    def _set_up(self, space: Space, mask: Array, maps: Array | None, coil_axis: bool | None) -> None:
+        """`coil_axis` says whether y has that axis, which one coil need not. In a series it follows the frames."""
+        self._act_on(space)
+        is_series = space.axes[0] == "t"
+        if maps is not None and maps.shape[1:] != space.shape[is_series:]:
+            raise InputError(f"/operator/maps has shape {maps.shape}, but needs (coils, *{space.shape[is_series:]})")
+        if not mask.any():
+            raise InputError("/operator/mask is empty: no sample is marked as measured")
+        self.mask, self.maps, self.image_shape = mask, maps, space.shape
+        self.measurement_shape = (1 if maps is None else len(maps), int(mask.sum()))
+        has_axis = maps is not None if coil_axis is None else coil_axis
+        shape = (*mask.shape[:is_series], *self.measurement_shape[:has_axis], *mask.shape[is_series:])
+        self.layout = Layout(self.measurement_shape, shape, mask, swapped=is_series and has_axis)
+
+    def combined(self, mixing: Array) -> Self:
+        """With new coils that are these sums of the old."""
+        assert self.maps is not None
+        other = copy(self)
+        other.maps, other.measurement_shape = (
+            np.tensordot(mixing, self.maps, 1),
+            (len(mixing), self.measurement_shape[1]),
+        )
+        shape = list(self.layout.shape)
+        shape[self.layout.swapped] = len(mixing)
+        other.layout = replace(self.layout, packed=other.measurement_shape, shape=tuple(shape))
+        return other
+
+    def unfolded(self) -> Self:
+        """Its signal is the two sets' images, one above the other, so that any denoiser takes each alone."""
+        assert self.maps is not None and self.second_maps is not None
+        other = copy(self)
+        other.maps, other.second_maps, other.is_unfolded = np.hstack([self.maps, self.second_maps]), None, True
+        other._act_on(replace(self.space, shape=other.maps.shape[1:]))
+        return other
+
     def _coil_image(self, coil: int, x: Array) -> Array:
-        return x.copy() if self.maps is None else np.multiply(self.maps[coil], x, dtype=x.dtype)
+        image = x.copy() if self.maps is None else np.multiply(self.maps[coil], x, dtype=x.dtype)
+        return np.add(*np.split(image, 2)) if self.is_unfolded else image
 
     def _weigh(self, coil: int, image: Array) -> Array:
+        image = np.vstack([image, image]) if self.is_unfolded else image
         if self.maps is not None:
             image *= self.maps[coil].conj()
         return image

@@ -1,4 +1,4 @@
-"""Cartesian MRI with one coil or many."""
+"""Cartesian MRI with one coil or many: a slice, a volume or a time series."""
 
 from collections.abc import Callable
 
@@ -9,50 +9,52 @@ from vamp_recon import threads
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.operators.coils import CoilOperator
-from vamp_recon.operators.layout import Layout
+from vamp_recon.space import Space
+
+LAYOUTS = (("y", "x"), ("z", "y", "x"), ("t", "y", "x"))
 
 
 class Mri(CoilOperator):
-    """y = mask * fftshift(fft2(ifftshift(maps * x), norm="ortho")).
+    """y = mask * fftshift(fftn(ifftshift(maps * x), norm="ortho")), over the axes of space.
 
-    The shifts are folded into the samples' indices and phases, so no image is ever shifted.
-    `coil_axis` says whether y has that axis, which one coil need not.
+    `mask` has the signal's shape, and `maps` is (coils, ny, nx) or (coils, nz, ny, nx). Three axes are z, y and x
+    unless `space` says otherwise. The shifts are folded into the samples' indices and phases.
     """
 
     kind = "mri"
 
-    def __init__(self, mask: Array, maps: Array | None = None, coil_axis: bool | None = None) -> None:
-        if mask.ndim != 2:
-            raise InputError(f"/operator/mask has shape {mask.shape}, but mri needs (ny, nx)")
-        if not mask.any():
-            raise InputError("/operator/mask is empty: no sample is marked as measured")
-        if maps is not None and maps.shape[1:] != mask.shape:
-            raise InputError(f"/operator/maps has shape {maps.shape}, but needs (coils, *{mask.shape})")
-        self.mask, self.maps, self.signal_shape = mask, maps, mask.shape
-        lengths = np.array(mask.shape)[:, None]
-        k = np.array(np.nonzero(mask)) - lengths // 2
-        self.measurement_shape = (1 if maps is None else len(maps), k.shape[1])
-        coil_axis = maps is not None if coil_axis is None else coil_axis
-        self.layout = Layout(self.measurement_shape, self.measurement_shape[:coil_axis] + mask.shape, mask)
+    def __init__(
+        self, mask: Array, maps: Array | None = None, coil_axis: bool | None = None, space: Space | None = None
+    ) -> None:
+        if mask.ndim not in (2, 3) or (space and space.axes not in LAYOUTS):
+            raise InputError(f"/operator/mask has shape {mask.shape}, but mri needs the axes y,x or z,y,x or t,y,x")
+        self._set_up(space or Space(mask.shape, LAYOUTS[mask.ndim - 2]), mask, maps, coil_axis)
+        self.axes = [axis for axis, name in enumerate(self.space.axes) if name != "t"]
+        places, lengths = np.array(np.nonzero(mask)), np.array(mask.shape)[self.axes, None]
+        k = places[self.axes] - lengths // 2
+        places[self.axes] = k % lengths
         self.frequency = np.linalg.norm(k / lengths, axis=0)
-        self._indices = np.ravel_multi_index(tuple(k % lengths), mask.shape)
+        self._indices = np.ravel_multi_index(tuple(places), mask.shape)
         self._phases = np.exp(2j * np.pi * np.sum(k * (lengths // 2) / lengths, axis=0))
+        if not (lengths % 2).any():
+            self._phases = np.rint(self._phases.real).astype(np.float32)  # all ±1, and quicker so
 
     def _sample(self, image: Array) -> Array:
-        samples = scipy.fft.fft2(image, norm="ortho", workers=threads.count()).ravel()[self._indices]
+        grid = scipy.fft.fftn(image, axes=self.axes, norm="ortho", overwrite_x=True, workers=threads.count())
+        samples = grid.ravel()[self._indices]
         samples *= self._phases
         return samples
 
     def _spread(self, samples: Array) -> Array:
-        grid = np.zeros(self.signal_shape, samples.dtype)
+        grid = np.zeros(self.image_shape, samples.dtype)
         grid.ravel()[self._indices] = samples * self._phases.conj()
-        return scipy.fft.ifft2(grid, norm="ortho", overwrite_x=True, workers=threads.count())
+        return scipy.fft.ifftn(grid, axes=self.axes, norm="ortho", overwrite_x=True, workers=threads.count())
 
     def _blur_for(self, squares: Array) -> Callable[[Array], Array]:
-        density = np.zeros(self.signal_shape, np.float32)
+        density = np.zeros(self.image_shape, np.float32)
         density.ravel()[self._indices] = squares
         # Along an axis that is sampled whole, the FFT and its inverse cancel.
-        axes = [axis for axis in (0, 1) if np.diff(density, axis=axis).any()] or [0]
+        axes = [axis for axis in self.axes if np.diff(density, axis=axis).any()] or self.axes[:1]
 
         def blur(image: Array) -> Array:
             grid = scipy.fft.fftn(image, axes=axes, overwrite_x=True)

@@ -10,21 +10,27 @@ import scipy.fft
 from vamp_recon.arrays import Array, Shape, is_single
 from vamp_recon.errors import InputError
 from vamp_recon.operators.coils import CoilOperator
-from vamp_recon.operators.layout import Layout
+from vamp_recon.space import Space
 
 
 class Nufft(CoilOperator):
-    """`Mri`'s transform at `coords` (..., 2), which are (ky, kx) in cycles per field of view."""
+    """`Mri`'s transform at `coords` (..., 2), which are (ky, kx) in cycles per field of view; and `mask` is set."""
 
     kind = "nufft"
 
-    def __init__(self, coords: Array, shape: Shape, maps: Array | None = None, coil_axis: bool | None = None) -> None:
+    def __init__(
+        self,
+        coords: Array,
+        shape: Shape,
+        maps: Array | None = None,
+        coil_axis: bool | None = None,
+        mask: Array | None = None,
+    ) -> None:
         if len(shape) != 2 or min(shape) < 2:
             raise InputError(f"/operator/shape is {shape}, but nufft needs (ny, nx)")
         if coords.ndim < 2 or coords.shape[-1] != 2 or coords.size == 0:
             raise InputError(f"/operator/coords has shape {coords.shape}, but its last axis must hold (ky, kx)")
-        if maps is not None and maps.shape[1:] != shape:
-            raise InputError(f"/operator/maps has shape {maps.shape}, but needs (coils, *{shape})")
+        self._set_up(Space.of(shape), np.ones(coords.shape[:-1], bool) if mask is None else mask, maps, coil_axis)
         points = coords.reshape(-1, 2).astype(float)
         reach = abs(points).max(axis=0)
         if (reach > 0.55 * np.array(shape) + 1).any() or reach.max() <= min(np.pi * 1.01, min(shape) / 8):
@@ -32,12 +38,8 @@ class Nufft(CoilOperator):
                 f"/operator/coords reach ±({reach[0]:.4g}, {reach[1]:.4g}), but for shape {shape} they should reach "
                 f"about ±({shape[0] / 2:g}, {shape[1] / 2:g}); give (ky, kx) in cycles per field of view"
             )
-        self.maps, self.signal_shape = maps, shape
-        self.measurement_shape = (1 if maps is None else len(maps), len(points))
-        self._cycles = points / shape
+        self._cycles = points[self.mask.ravel()] / shape
         self.frequency = np.linalg.norm(self._cycles, axis=1)
-        coil_axis = maps is not None if coil_axis is None else coil_axis
-        self.layout = Layout(self.measurement_shape, self.measurement_shape[:coil_axis] + coords.shape[:-1])
         self._plans: dict[tuple[int, np.dtype[Any]], Any] = {}
 
     def _execute(self, kind: int, values: Array) -> Array:
@@ -46,13 +48,13 @@ class Nufft(CoilOperator):
             import finufft
 
             # finufft refuses an accuracy finer than the rounding of a point's position on the grid.
-            accuracy = max(1e-5, 3e-7 * max(self.signal_shape)) if is_single(values.dtype) else 1e-7
+            accuracy = max(1e-5, 3e-7 * max(self.image_shape)) if is_single(values.dtype) else 1e-7
             sign = 1 if kind == 1 else -1
             # One thread: with more, type 1 adds in an order that varies from run to run.
-            plan = finufft.Plan(kind, self.signal_shape, eps=accuracy, isign=sign, dtype=values.dtype, nthreads=1)
+            plan = finufft.Plan(kind, self.image_shape, eps=accuracy, isign=sign, dtype=values.dtype, nthreads=1)
             plan.setpts(*np.ascontiguousarray(2 * np.pi * self._cycles.T, values.real.dtype))
             self._plans[kind, values.dtype] = plan
-        return self._plans[kind, values.dtype].execute(np.ascontiguousarray(values)) / prod(self.signal_shape) ** 0.5
+        return self._plans[kind, values.dtype].execute(np.ascontiguousarray(values)) / prod(self.image_shape) ** 0.5
 
     def _sample(self, image: Array) -> Array:
         return self._execute(2, image)
@@ -64,7 +66,7 @@ class Nufft(CoilOperator):
         """AᴴA is a convolution with the samples' point spread function, which a grid of twice the size holds."""
         import finufft
 
-        rows, columns = self.signal_shape
+        rows, columns = self.image_shape
         down, across = np.ascontiguousarray(2 * np.pi * self._cycles.T)
         doubled, strengths = (2 * rows, 2 * columns), squares.astype(complex)
         spread = finufft.nufft2d1(down, across, strengths, doubled, eps=1e-8, isign=1, nthreads=1)
@@ -76,3 +78,27 @@ class Nufft(CoilOperator):
             return scipy.fft.ifft(scipy.fft.ifft(grid, overwrite_x=True)[:, :columns], axis=0)[:rows]
 
         return blur
+
+
+class NufftSeries(CoilOperator):
+    """A time series with one set of maps, and `coords` (frames, ..., 2) for each frame."""
+
+    kind = "nufft"
+
+    def __init__(self, coords: Array, shape: Shape, maps: Array | None, coil_axis: bool | None, mask: Array) -> None:
+        self._set_up(Space((len(coords), *shape), ("t", "y", "x")), mask, maps, coil_axis)
+        self._frames = [Nufft(points, shape, mask=seen) for points, seen in zip(coords, mask, strict=True)]
+        self.frequency = np.concatenate([frame.frequency for frame in self._frames])
+        self._ends = np.cumsum([len(frame.frequency) for frame in self._frames])[:-1]
+
+    def _sample(self, image: Array) -> Array:
+        return np.concatenate([frame._sample(plane) for frame, plane in zip(self._frames, image, strict=True)])
+
+    def _spread(self, samples: Array) -> Array:
+        return np.stack(
+            [frame._spread(part) for frame, part in zip(self._frames, np.split(samples, self._ends), strict=True)]
+        )
+
+    def _blur_for(self, squares: Array) -> Callable[[Array], Array]:
+        blurs = [frame._blur_for(part) for frame, part in zip(self._frames, np.split(squares, self._ends), strict=True)]
+        return lambda image: np.stack([blur(plane) for blur, plane in zip(blurs, image, strict=True)])

@@ -59,6 +59,16 @@ class Contest:
                 yield (standing := replace(standing, current=run.advance(standing.current), has_iterated=True))
             if not standing.is_final:
                 yield (standing := self._judged(standing))
+        if self._needs_texture(standing):
+            yield replace(
+                standing, current=self._run(standing.trials).with_texture(standing.current), has_iterated=True
+            )
+
+    def _needs_texture(self, standing: Standing) -> bool:
+        plan, report = self._planner.plan(self._planner.after(standing.trials)), standing.current.report
+        is_default = self._planner.settings.denoisers is None and not self._planner.is_single
+        is_plastic = report is not None and report.step.name == "symmetric" and plan.averaging is not None
+        return is_default and is_plastic and plan.model.system.traits.keeps_texture and standing.status == "converged"
 
     def _run(self, trials: tuple[Trial, ...]) -> Run:
         planner, upcoming = self._planner, self._planner.after(trials)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vamp_recon.arrays import Array, decibels, energy, power
-from vamp_recon.recon import ladder
+from vamp_recon.recon import ladder, texture
 from vamp_recon.recon.averaging import Mean
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.result import Row
@@ -92,6 +92,21 @@ class Run:
         except (Diverged, ZeroDivisionError, OverflowError) as failure:
             return self._failed(last, f"iteration {len(last.log)} failed: {failure}")
 
+    def with_texture(self, last: Progress) -> Progress:
+        """One more row for a run that has ended."""
+        assert last.report is not None
+        clock, calls = time.perf_counter(), self._model.system.calls
+        report = texture.with_texture(self._model, last.estimate, last.report)
+        spent = last.calls + self._model.system.calls - calls, last.seconds + time.perf_counter() - clock
+        progress = replace(
+            last,
+            mean=Mean(report.estimate),
+            report=replace(report, estimate=last.report.estimate),
+            calls=spent[0],
+            seconds=spent[1],
+        )
+        return replace(progress, log=(*last.log, self._row(len(last.log), progress, report)))
+
     def _advance(self, last: Progress) -> Progress:
         plan, model, settings, iteration = self._plan, self._model, self._settings, len(last.log)
         clock, calls = time.perf_counter(), model.system.calls
@@ -134,13 +149,15 @@ class Run:
         return self._with_status(replace(progress, log=(*last.log, self._row(iteration, progress, report))), residual)
 
     def _fit(self, estimate: Array, report: Report) -> tuple[float, float | None]:
-        """‖y − A x̂‖², and in a rehearsal the score."""
+        """‖y − A x̂‖²; or in a rehearsal the score, and that as if it held for all of y."""
         model = self._model
-        residual = energy(model.y - model.system.forward(estimate)) if report.residual is None else report.residual
         if self._rival is None or model.rehearsed is None:
-            return residual, None
+            return energy(
+                model.y - model.system.forward(estimate)
+            ) if report.residual is None else report.residual, None
         model.system.calls += 1
-        return residual, model.rehearsed.score(judged(model, report))
+        score = model.rehearsed.score(judged(model, report))
+        return score * model.system.measurements, score
 
     def _rung(self, last: Progress) -> int:
         plan, settings, iteration, rung = self._plan, self._settings, len(last.log), last.rung
@@ -167,7 +184,7 @@ class Run:
         if not settled and len(progress.log) < self._settings.max_iter:
             return progress
         noise = self._model.system.measurements * progress.noise_var
-        if residual > 1.5 * self._unexplained + 2 * noise and len(progress.log) > 2:
+        if residual > 1.5 * self._unexplained + 2 * noise and len(progress.log) > 2 and self._rival is None:
             return self._failed(progress, "the estimate ended farther from the measurements than a constant signal is")
         return replace(progress, status="converged" if settled else "max-iterations")
 

@@ -35,14 +35,14 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
     system, noise_var, unit = model.system, progress.noise_var, model.noise_unit
     if progress.status == "diverged":
         return Trial(candidate, inf, iterations + 1)
-    if report is None or report.residual is None:  # a constant fits exactly
+    if report is None:  # a constant fits exactly
         return Trial(candidate, 0.0, 0, noise_var * unit, noise_var * unit)
     if not isinstance(plan.solver, ByCg):
         unfitted = report.freedom or freedom(system, noise_var, report.var_to_linear)
     else:
         unfitted = 1 if model.rehearsed else max(1 - plan.solver.fitted(progress.state)[0] / system.measurements, 1e-9)
     estimate = report.fitted if report.fitted is not None and not model.rehearsed else judged(model, report)
-    residual = report.residual if estimate is report.estimate else energy(model.y - system.forward(estimate))
+    residual = energy(model.y - system.forward(estimate))
     is_telling, shown = unfitted > _TELLING_FREEDOM, residual / system.measurements / unfitted
     if not (is_telling or system.is_exact or isinstance(plan.solver, ByCg)):
         shown = noise_var  # the residual is what CG has left unsolved

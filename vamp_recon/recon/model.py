@@ -62,7 +62,7 @@ class Model:
     nonnegative: bool
     signal_unit: float  # one unit of x here, in the user's units
     noise_unit: float  # the same for a noise variance
-    field_of_view: tuple[slice, ...]
+    output: Callable[[Array], Array]
     column_scales: Array | None  # a further unit for each unknown
     probes: int  # operator calls spent on the columns' norms
     notes: tuple[str, ...]
@@ -82,11 +82,11 @@ class Model:
     def first_noise_var(self, unexplained: float) -> float:
         return self.noise.first(unexplained, self.system.measurements)
 
-    def next_noise_var(self, noise_var: float, fitted: Array, variance: float, least_freedom: float) -> float:
+    def next_noise_var(self, noise_var: float, fitted: Array, variance: float) -> float:
         if self.noise.given is not None:
             return noise_var
         unfitted = freedom(self.system, noise_var, variance)
-        learned = self.noise.next(self.system, self.y, noise_var, fitted, unfitted, least_freedom)
+        learned = self.noise.next(self.system, self.y, noise_var, fitted, unfitted)
         if self.rehearsed is None or self.noise.shows:
             return learned
         # An image can fit few measurements errors and all, so only unseen ones show how large those errors are.
@@ -99,7 +99,7 @@ class Model:
             signal = np.multiply(signal, self.column_scales, dtype=signal.dtype)
         if self.system.unseen is not None:
             signal = np.where(self.system.unseen, 0, signal)
-        return signal[self.field_of_view] * self.signal_unit
+        return self.output(signal) * self.signal_unit
 
 
 class ModelMaker:
@@ -159,7 +159,7 @@ class ModelMaker:
             nonnegative=scan.nonnegative,
             signal_unit=unit * system.gain,
             noise_unit=parts * unit * unit,
-            field_of_view=scan.field_of_view,
+            output=scan.output,
             column_scales=scan.operator.scales if isinstance(scan.operator, EvenColumns) else None,
             probes=probes,
             notes=scan.notes + _unseen_note(system),

@@ -22,6 +22,7 @@ class NoiseLevel:
     shows: bool  # the residual covers the model's own error
     noise_in: Callable[[Array, Array, Array], float]
     is_floored: bool = True  # by the bound, for as long as nothing shows that to be detail
+    least_freedom: float = 0.15
     first_share: float = 0.01  # of the measurements' variance: a guess of 20 dB
 
     def first(self, unexplained: float, measurements: int) -> float:
@@ -33,16 +34,14 @@ class NoiseLevel:
         """The residual over its degrees of freedom, as in regression, which also covers the model's own error."""
         return self.noise_in(y - system.forward(fitted), y, system.rows) / unfitted
 
-    def next(
-        self, system: System, y: Array, noise_var: float, fitted: Array, unfitted: float, least_freedom: float
-    ) -> float:
+    def next(self, system: System, y: Array, noise_var: float, fitted: Array, unfitted: float) -> float:
         """The variance as given, or else as the linear block's solution `fitted` shows it.
 
         Where few measurements are redundant that drifts towards 0, so a share of them is always left unfitted.
         """
         if self.given is not None:
             return noise_var
-        floor = min(noise_var * least_freedom / unfitted, self.bound or 10 * noise_var)
+        floor = min(noise_var * self.least_freedom / unfitted, self.bound or 10 * noise_var)
         if self.is_floored and self.bound and self.shows:
             floor = self.bound / (1 + (system.measurements > system.unknowns))  # redundant coils tell the noise better
         return max(self.shown(system, y, fitted, unfitted), floor, self.least)

@@ -74,7 +74,7 @@ def _solver(model: Model, ladder: Ladder, settings: Settings, is_image: bool) ->
         watch = Watch(most_over_expected=3, most_strikes=2, circling=0.8**2)
     else:  # a healthy run on spikes takes larger steps early on, so only repeated growth counts
         rule, warm_cg = cooling.FOR_CURVES, WarmCg(model, steps, Limits(20, 0.003), hard_steps=80, steadies=True)
-        watch = Watch(most_over_least=1e3, patience=20)
+        watch = Watch(patience=20)
     if not (is_image or is_pointwise(ladder)):
         rule = replace(rule, patient_ratio=cooling.FOR_IMAGES.patient_ratio)
     symmetric = cooling.CooledDouglasRachford(model, rule, steps, is_smooth=not is_pointwise(ladder))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vamp_recon.arrays import Array, require_finite
+from vamp_recon.arrays import Array, Shape, require_finite
 from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 
@@ -19,6 +19,7 @@ class Problem:
     nonnegative: bool = False
     real: bool = False
     reference: Array | None = None  # in a batch, the y on which corrections that the items share are estimated
+    kept: tuple[slice, ...] = ()  # the part of the operator's signal that is wanted, if not all
 
     def __post_init__(self) -> None:
         operator = self.operator
@@ -37,6 +38,10 @@ class Problem:
         require_finite("/noise_var", variances, used)
         if variances.dtype.kind == "c" or (variances[used] < 0).any():
             raise InputError("/noise_var holds a negative or complex value, but is a variance, E|w|²")
+
+    @property
+    def signal_shape(self) -> Shape:
+        return np.broadcast_to(0, self.operator.signal_shape)[self.kept].shape
 
     @property
     def is_complex(self) -> bool:

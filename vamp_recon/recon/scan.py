@@ -23,6 +23,7 @@ class Traits:
     rehearsed: Array | None = None  # a mask of those on which to judge an image's priors, if not a random tenth
     rehearses: bool = True  # holding measurements out leaves a problem like the real one
     has_phase: bool = False  # its images tend to have a smooth phase and an empty background
+    keeps_texture: bool = False  # its readers look for faint detail, so a run ends on a linear step
     is_one_sided: bool = False  # as under partial Fourier, where only that phase can fill the other side
 
 
@@ -38,5 +39,5 @@ class Scan:
     is_complex: bool  # whether the signal is
     usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
     whiten: Callable[..., Array] | None = None  # of (values, rows=those in use); self-adjoint
-    field_of_view: tuple[slice, ...] = ()  # where the signal that was asked for lies in the operator's
+    output: Callable[[Array], Array] = lambda signal: signal  # the signal that was asked for, from the operator's
     notes: tuple[str, ...] = ()  # what was done, for the user

@@ -65,6 +65,9 @@ class System:
             response, self.calls = _impulse_response(operator, dtype) * self.gain**2, self.calls + 2
             self._circulant = Circulant(response, self.trace / min(self.measurements, self.unknowns))
         self.setup_calls = self.calls
+        self._fewer: System | None = None
+        if like and self.space.is_image and not (like.is_exact or traits.looks_random):
+            like._fewer = self
         self.kept: dict[object, Any] = {}  # what solvers have worked out from the operator alone
 
     def forward(self, x: Array) -> Array:
@@ -122,6 +125,11 @@ class System:
     @cached_property
     def spectrum(self) -> Spectrum:
         """Found on first use; its operator calls are counted in it, and not in `calls`."""
+        if self._fewer is not None:  # a working level needs no better
+            more = min(self.measurements, self.unknowns) / min(self._fewer.measurements, self.unknowns)
+            return Spectrum(
+                tuple(Quadrature(one.nodes, one.counts * more) for one in self._fewer.spectrum.estimates), self.unknowns
+            )
         before = self.calls
         spectrum = Spectrum(self._quadratures(), self.unknowns, self.calls - before)
         self.calls = before

@@ -74,7 +74,9 @@ def _widen(scan: Scan) -> tuple[Scan, str] | None:
     margin = (wider.signal_shape[0] - scan.y.shape[1]) // 2
     inside = tuple(slice(margin, margin + length) for length in radon.signal_shape)
     note = "the object is wider than the detector, so the image is trustworthy only near the axis"
-    return replace(scan, operator=wider, as_measured=(wider, scan.as_measured[1]), field_of_view=inside), note
+    return replace(
+        scan, operator=wider, as_measured=(wider, scan.as_measured[1]), output=lambda x: scan.output(x[inside])
+    ), note
 
 
 @lru_cache(1)  # so that the slices of a batch share it, and its set-up

@@ -13,7 +13,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.ct.angles import angles_in, radians
 from vamp_recon.instruments.ct.centre import find_centre
-from vamp_recon.instruments.request import Request, is_tiff, split_name
+from vamp_recon.instruments.request import Request, is_picture, split_name
 
 _SLAB_BYTES = 2**28  # files are mostly chunked by frame, so many rows are read in one pass
 _DEAD_GAIN = 0.02  # of a good detector's response
@@ -203,7 +203,7 @@ def read_sinogram(stack: Array, request: Request) -> Fields:
 
 def import_from(request: Request) -> Fields | None:
     """Any raw CT scan."""
-    if is_tiff(request.path):
+    if is_picture(request.path):
         import tifffile
 
         with tifffile.TiffFile(request.path) as tiff:

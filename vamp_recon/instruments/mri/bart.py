@@ -1,64 +1,85 @@
 """BART k-space, with optional maps, sampling pattern and trajectory."""
 
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
 from vamp_recon.arrays import Array, Shape
-from vamp_recon.containers.cfl import read_cfl
+from vamp_recon.containers import cfl
 from vamp_recon.containers.fields import Field
 from vamp_recon.containers.stack import one_or_stack
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.request import Request
 
+_COILS, _SETS, _TIME = 3, 4, 10
+
 
 def _lengths(field: Field) -> Shape:
-    return field.shape + (1,) * 5
+    return (field.shape + (1,) * cfl.AXES)[: cfl.AXES]
 
 
-def _flat_axis(kspace: Field) -> int:
-    """Which of BART's three space axes a 2-D scan leaves out."""
-    lengths = _lengths(kspace)[:3]
-    if 1 not in lengths:
-        raise InputError(f"{kspace.name} is 3-D, {lengths}; take the inverse FFT of the readout and move it to axis 13")
-    return 2 - lengths[::-1].index(1)
+def _space_axes(field: Field) -> list[int]:
+    """Which of BART's three space axes a scan uses: all of them, or for a slice two."""
+    lengths = _lengths(field)[:3]
+    return [axis for axis in range(3) if 1 not in lengths or axis != 2 - lengths[::-1].index(1)]
 
 
-def _planes(field: Field, flat_axis: int) -> Array:
-    """(items, coils, rows, columns), from BART's three space axes, its coil axis, and whatever follows them."""
-    values = field.read_stored(()).T if field.reversed else field.read_stored(())
-    lengths = list(_lengths(field))
-    if lengths[4] > 1:
-        raise InputError(f"{field.name} holds {lengths[4]} sets of maps; make one, with `bart ecalib -m1`")
-    if lengths.pop(flat_axis) > 1:
-        raise InputError(f"{field.name} has dimensions {field.shape}, but the scan has 1 along axis {flat_axis}")
-    return values.reshape(*lengths[:3], -1, order="F").transpose(3, 2, 0, 1)
+def _arranged(field: Field, space: list[int], is_series: bool) -> Array:
+    """(items, frames, sets, coils, *space). Items are all of BART's other axes, with the last slowest."""
+    values = (field.read_stored(()).T if field.reversed else field.read_stored(())).reshape(_lengths(field), order="F")
+    if any(values.shape[axis] > 1 for axis in range(3) if axis not in space):
+        raise InputError(f"{field.name} has dimensions {field.shape}, but the scan lies along axes {space}")
+    named = [*[_TIME] * is_series, _SETS, _COILS, *space]
+    values = values.transpose(*(axis for axis in reversed(range(cfl.AXES)) if axis not in named), *named)
+    return values.reshape(-1, *[1] * (not is_series), *values.shape[-len(named) :])
 
 
 def read_bart(path: Path, request: Request) -> Fields:
-    request.allow_only("BART k-space", "maps", "mask", "coords", "slices", "shape")
-    stored = read_cfl(path)
-    is_cartesian = "coords" not in request.arrays
-    kspace = _planes(stored, _flat_axis(stored) if is_cartesian else 0)
-    kept = request.chosen("slices", len(kspace))
+    request.allow_only("BART k-space", "maps", "mask", "coords", "slices", "shape", "batch")
+    stored, trajectory = cfl.read_cfl(path), request.optional("coords")
+    space = [1, 2] if trajectory else _space_axes(stored)
+    is_series = _lengths(stored)[_TIME] > 1 and len(space) == 2 and not request.batch
+    kspace = _arranged(stored, space, is_series)[:, :, 0]
+    kept, frames = request.chosen("slices", len(kspace)), slice(None) if is_series else 0
 
-    def for_items(name: str) -> Array | None:
-        if (field := request.optional(name)) is None:
-            return None
-        values = _planes(field, _flat_axis(stored if is_cartesian else field))
+    def for_items(field: Field, space: list[int]) -> Array:
+        """Without the axis of items, if they share it or there is only one."""
+        values = _arranged(field, space, is_series)
         if len(values) not in (1, len(kspace)):
-            raise InputError(f"--{name} holds {len(values)} slices, but the k-space holds {len(kspace)}")
-        return values[0] if len(values) == 1 else values[kept[0]] if len(kept) == 1 else values[list(kept)]
+            raise InputError(f"{field.name} holds {len(values)} slices, but the k-space holds {len(kspace)}")
+        return values if len(values) == 1 else values[list(kept)]
 
-    maps, pattern = for_items("maps"), for_items("mask")
-    operator: Fields = {"kind": "mri", "maps": maps, "mask": None if pattern is None else pattern != 0}
-    if (trajectory := request.optional("coords")) is not None:
-        coords = trajectory.reals()
-        if coords.shape[0] != 3 or coords[2].any() or coords[0].size != kspace[0, 0].size:
-            raise InputError(f"--coords has shape {coords.shape}, but needs one 2-D trajectory of (3, samples, spokes)")
-        reach = tuple(2 * int(np.ceil(abs(axis).max())) for axis in coords[:2])
-        shape = request.shape or (reach if maps is None else maps.shape[-2:])
-        points = np.moveaxis(coords[:2], 0, -1).reshape(*kspace.shape[2:], 2)
-        operator = {"kind": "nufft", "maps": maps, "coords": points, "shape": shape}
-    return {"y": one_or_stack(len(kept), (kspace[item] for item in kept)), "operator": operator}
+    def shared_or_stacked(values: Array) -> Array:
+        return values[0] if len(values) == 1 else values
+
+    axes = ["t", "y", "x"] if is_series else ["z", "y", "x"][-len(space) :]
+    operator: Fields = {"kind": "mri", "axes": ",".join(axes)}
+    if maps := request.optional("maps"):
+        sets = for_items(maps, _space_axes(maps) if trajectory else space)[:, 0]
+        if sets.shape[1] > 2:
+            raise InputError(f"{maps.name} holds {sets.shape[1]} sets of maps, but at most two are used")
+        operator |= {
+            name: shared_or_stacked(sets[:, at]) for at, name in enumerate(["maps", "second_maps"][: sets.shape[1]])
+        }
+    pattern = request.optional("mask")
+    sampled = np.broadcast_to(
+        True if pattern is None else for_items(pattern, space)[:, :, 0] != 0, (len(kept), *kspace.shape[1:])
+    )
+    if trajectory:
+        coords = np.moveaxis(for_items(trajectory, [0, 1, 2])[:, :, 0, 0].real, 2, -1)
+        if coords.shape[-1] != 3 or coords[..., 2].any() or coords.shape[2:4] != kspace.shape[-2:]:
+            raise InputError(
+                f"--coords has shape {trajectory.shape}, but needs a 2-D trajectory of (3, samples, spokes)"
+            )
+        reach = tuple(2 * int(np.ceil(abs(coords[..., axis]).max())) for axis in (0, 1))
+        coords = np.broadcast_to(coords[..., :2], (len(coords), *kspace.shape[1:2], *coords.shape[2:4], 2))[:, frames]
+        operator |= {"kind": "nufft", "shape": request.shape or (operator["maps"].shape[-2:] if maps else reach)}
+        operator["coords"] = shared_or_stacked(coords.swapaxes(-2, -3))  # spokes first, so that they are held out whole
+    parts = ((kspace[item] * sampled[at])[frames] for at, item in enumerate(kept))
+    y = one_or_stack(len(kept), (part.swapaxes(-1, -2) if trajectory else part for part in parts))
+    others = [
+        1 if axis < 5 or (is_series and axis == _TIME) else length for axis, length in enumerate(_lengths(stored))
+    ]
+    return {"y": y, "operator": operator, "geometry": {"bart_items": others if prod(others) == len(kept) else None}}

@@ -11,6 +11,7 @@ from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mri import Mri
 from vamp_recon.recon.scan import Traits
+from vamp_recon.space import Space
 
 _CENTRE = 0.05  # cycles a pixel
 _ONE_SIDED = 0.8  # the short side of k-space over the long one
@@ -28,7 +29,7 @@ def traits(operator: Mri) -> Traits:
         if axis == sparsest or np.diff(mask.compress(seen, axis), axis=axis).any()
     ]
     places, lengths = np.array(np.nonzero(mask)), np.array(mask.shape)
-    frequencies = (places.T - lengths // 2) / lengths
+    frequencies = (places.T - lengths // 2) / lengths * np.isin(range(mask.ndim), operator.axes)
     readouts = np.ravel_multi_index(tuple(places[axes]), lengths[axes])
     traits = coils.traits(operator, readouts, np.linalg.norm(frequencies[:, axes], axis=1) > _CENTRE)
     for along in (sign * frequencies[:, axis] for axis in range(mask.ndim) for sign in (1, -1)):
@@ -39,26 +40,31 @@ def traits(operator: Mri) -> Traits:
 
 
 def simulate(design: Design, rng: np.random.Generator) -> tuple[Fields, Operator]:
-    """Points of k-space at a density that falls from a fully sampled centre."""
-    down, across = np.meshgrid(*(abs(np.arange(n) - n // 2) / n for n in design.plane()), indexing="ij")
-    priority = rng.random(design.shape) * (np.hypot(down, across) + 0.02) ** 1.5 * (np.maximum(down, across) > 0.07)
-    fields: Fields = {"mask": priority <= np.quantile(priority, design.sampling), "maps": coils.simulated_maps(design)}
-    return fields, Mri(**fields)
+    """Points of k-space, or with three axes whole readouts, ever fewer away from a fully sampled centre."""
+    shape = design.shape if len(design.shape) == 3 else design.plane()
+    down, across = np.meshgrid(*(abs(np.arange(n) - n // 2) / n for n in shape[:2]), indexing="ij")
+    down *= not design.is_series
+    priority = rng.random(shape[:2]) * (np.hypot(down, across) + 0.02) ** 1.5 * (np.maximum(down, across) > 0.07)
+    mask = np.broadcast_to((priority <= np.quantile(priority, design.sampling)).T, shape[::-1]).T.copy()
+    axes, maps = ("t", "y", "x") if design.is_series else ("z", "y", "x")[-len(shape) :], coils.simulated_maps(design)
+    return {"mask": mask, "maps": maps, "axes": ",".join(axes)}, Mri(mask, maps, space=Space(shape, axes))
 
 
 def import_from(request: Request) -> Fields | None:
     """Any raw MRI scan, with or without a trajectory."""
     if is_cfl(request.path):
         return bart.read_bart(request.path, request)
-    if (root := request.root) is None or root.group("exchange") is not None:
+    if (
+        (root := request.root) is None
+        or root.group("exchange") is not None
+        or request.arrays.keys() & {"angles", "psf"}
+    ):
         return None
-    if fastmri.is_fastmri(root):
+    if not request.axes and fastmri.is_fastmri(root):
         return fastmri.read_fastmri(root, request)
-    if root.get("kspace") is not None or request.arrays.keys() & {"maps", "mask", "coords"}:
-        return arrays.read_kspace(root, request)
     if (dataset := root.group(request.variable or "dataset")) is not None and "xml" in dataset.names():
         return ismrmrd.read_ismrmrd(dataset, request)
-    return None
+    return arrays.read_kspace(root, request)
 
 
 INSTRUMENT = Instrument(
@@ -70,4 +76,6 @@ INSTRUMENT = Instrument(
     noise_shows=True,
     simulations={"mri": Simulation(simulate, 0.25, stored_as=np.complex64)},
     import_from=import_from,
+    pose=coils.unfold,
+    maps_of=coils.maps_of,
 )

@@ -1,8 +1,8 @@
 """What the two MRI kinds share: the coils' maps and their noise."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from vamp_recon.recon.scan import Scan, Traits
 
 _OUTER_SHARE = 0.15  # of the samples, farthest from the centre of k-space, that stand for noise
 REHEARSED_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
+_FEW_COILS, _MOST_LOST = 8, 0.01  # compression stops there; and of a pixel's signal power
 _LEAST_RIDGE = 0.02  # of the mean variance, added to every coil so that a quiet one is not trusted without limit
 
 
@@ -26,10 +27,13 @@ def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invar
     return Traits(
         looks_random=False,
         shift_invariant=shift_invariant,
-        support=None if operator.maps is None else np.any(operator.maps, axis=0),
+        support=None
+        if operator.maps is None
+        else np.broadcast_to(np.any(operator.maps, axis=0), operator.signal_shape),
         holdout_shape=(1, operator.measurement_shape[1]),
         rehearsed=(eligible & np.isin(readouts, choices[step // 2 :: step]))[None],
         has_phase=True,
+        keeps_texture=True,
     )
 
 
@@ -59,16 +63,61 @@ def _fit_whitening(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]
     ridge = max((variances.mean() / noise - 1) ** 2, _LEAST_RIDGE)
     relative = (variances / variances.mean() + ridge) / (1 + ridge)
     whitener = ((modes / np.sqrt(relative)) @ modes.conj().T).astype(y.dtype)
-    whitened = copy(operator)
-    whitened.maps = np.tensordot(whitener, operator.maps, 1)
     note = f"whitened the {len(y)} coils, whose noise variances span a factor of {relative[-1] / relative[0]:.3g}"
-    return lambda scan: (replace(scan, operator=whitened, y=whitener.astype(scan.y.dtype) @ scan.y), note)
+    return _combining(operator, whitener, note)
+
+
+def _combining(operator: CoilOperator, mixing: Array, note: str) -> Callable[[Scan], tuple[Scan, str]]:
+    combined = operator.combined(mixing)
+    return lambda scan: (replace(scan, operator=combined, y=mixing.astype(scan.y.dtype) @ scan.y), note)
+
+
+def _fit_compression(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]:
+    """Keep the strongest combinations of many coils, as long as every pixel keeps nearly all of its signal."""
+    operator = reference.operator
+    assert isinstance(operator, CoilOperator)
+    if operator.maps is None or len(operator.maps) <= _FEW_COILS or reference.likelihood.weights.ndim:
+        return lambda _: None
+    maps = operator.maps.reshape(len(operator.maps), -1)[:, :: operator.maps[0].size // 2**14 + 1].astype(complex)
+    maps = maps[:, maps.any(axis=0)]
+    maps /= np.linalg.norm(maps, axis=0)
+    mixing = np.linalg.eigh(maps @ maps.conj().T)[1][:, ::-1].conj().T
+    kept = np.quantile(np.cumsum(abs(mixing @ maps) ** 2, axis=0), 0.02, axis=1)
+    if (count := max(int(np.argmax(kept > 1 - _MOST_LOST)) + 1, _FEW_COILS)) > 0.8 * len(maps):
+        return lambda _: None
+    note = f"compressed the {len(maps)} coils to {count}, which keep {kept[count - 1]:.1%} of the signal"
+    return _combining(operator, mixing[:count].astype(reference.y.dtype), note)
+
+
+def unfold(scan: Scan) -> Scan:
+    """Solve for an image under each set of maps, and return their root sum of squares with the first's phase."""
+    assert isinstance(scan.operator, CoilOperator)
+    if scan.operator.second_maps is None:
+        return scan
+
+    def joined(signal: Array) -> Array:
+        first, second = np.split(signal, 2)
+        return scan.output(np.hypot(abs(first), abs(second)) * np.where(first == 0, 1, np.sign(first)))
+
+    unfolded, share = _unfolded(scan.operator), np.any(scan.operator.second_maps, axis=0).mean()
+    note = f"used a second set of coil maps in {share:.0%} of the field of view, where it folds over"
+    return replace(scan, operator=unfolded, as_measured=(unfolded, scan.y), output=joined, notes=(*scan.notes, note))
+
+
+_unfolded = lru_cache(1)(CoilOperator.unfolded)  # so that the items of a batch share it
+
+
+def maps_of(operator: CoilOperator) -> Array | None:
+    if operator.maps is None or operator.second_maps is None:
+        return operator.maps
+    return np.stack([operator.maps, operator.second_maps])
 
 
 CORRECTIONS = (
     Correction("zeros", leave_out_zeros),
     Correction("outliers", leave_out_spikes),
     Correction("whiten", _fit_whitening, shared=True),
+    Correction("compress", _fit_compression, shared=True),
 )
 
 
@@ -76,7 +125,11 @@ def simulated_maps(design: Design) -> Array | None:
     """Smooth maps of loops around the field of view, with unit norm at each pixel."""
     if design.coils == 1:
         return None
-    down, across = np.meshgrid(*(np.linspace(-1, 1, n) for n in design.plane()), indexing="ij")
+    *depth, down, across = np.meshgrid(
+        *(np.linspace(-1, 1, n) for n in design.shape[design.is_series :]), indexing="ij"
+    )
     loops = 1.5 * np.exp(2j * np.pi * np.arange(design.coils) / design.coils)
-    maps = 1 / (across + 1j * down - loops[:, None, None] + 0.1j)
+    maps = np.array(
+        [np.exp((-1) ** coil * sum(depth) / 2) / (across + 1j * down - loop + 0.1j) for coil, loop in enumerate(loops)]
+    )
     return (maps / np.linalg.norm(maps, axis=0)).astype(np.complex64)

@@ -6,24 +6,29 @@ from vamp_recon.instruments.base import Fields, Instrument, Simulation
 from vamp_recon.instruments.mri import coils, reading
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
-from vamp_recon.operators.nufft import Nufft
+from vamp_recon.operators.coils import CoilOperator
+from vamp_recon.operators.nufft import Nufft, NufftSeries
 from vamp_recon.recon.scan import Traits
 
 
-def traits(operator: Nufft) -> Traits:
+def traits(operator: CoilOperator) -> Traits:
     """Priors are judged on whole spokes or arms, where the file tells them apart."""
-    count, length = operator.measurement_shape[1], operator.layout.shape[-1]
-    readouts = np.arange(count) // (length if count >= 10 * length else 1)
-    return coils.traits(operator, readouts, np.ones(count, bool), shift_invariant=True)
+    count, length = operator.mask.size, operator.mask.shape[-1]
+    readouts = np.flatnonzero(operator.mask) // (length if count >= 10 * length else 1)
+    return coils.traits(operator, readouts, np.ones(len(readouts), bool), shift_invariant=True)
 
 
 def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
     """Golden-angle spokes, with a readout that is oversampled twice."""
-    side = max(design.plane())
-    angles, radii = np.arange(design.count(side)) * np.pi * (5**0.5 - 1) / 2, np.arange(-side, side) / (2 * side)
-    coords = np.stack([np.outer(np.sin(angles), radii), np.outer(np.cos(angles), radii)], axis=-1) * design.shape
-    fields: Fields = {"coords": coords.astype(np.float32), "shape": design.shape, "maps": coils.simulated_maps(design)}
-    return fields, Nufft(**fields)
+    frames, shape = (design.shape[0], design.shape[1:]) if design.is_series else (1, design.plane())
+    spokes, radii = design.count(max(shape)), np.arange(-max(shape), max(shape)) / (2 * max(shape))
+    angles = np.arange(frames * spokes).reshape(frames, spokes, 1) * np.pi * (5**0.5 - 1) / 2
+    coords = (np.stack([np.sin(angles) * radii, np.cos(angles) * radii], axis=-1) * shape).astype(np.float32)
+    fields: Fields = {"coords": coords[0], "shape": shape, "maps": coils.simulated_maps(design)}
+    if not design.is_series:
+        return fields, Nufft(**fields)
+    operator = NufftSeries(coords, shape, fields["maps"], None, np.ones(coords.shape[:-1], bool))
+    return fields | {"coords": coords, "axes": "t,y,x"}, operator
 
 
 INSTRUMENT = Instrument(
@@ -34,4 +39,6 @@ INSTRUMENT = Instrument(
     coils.noise_in,
     noise_shows=True,
     simulations={"nufft": Simulation(simulate, 0.25, stored_as=np.complex64)},
+    pose=coils.unfold,
+    maps_of=coils.maps_of,
 )

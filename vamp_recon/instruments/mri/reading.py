@@ -1,155 +1,198 @@
 """The `mri` and `nufft` kinds, whose maps and masks may differ from item to item, or be absent."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vamp_recon.arrays import Array, Shape, require_finite
 from vamp_recon.containers.fields import Field
 from vamp_recon.errors import InputError
-from vamp_recon.instruments.mri.espirit import calibration_region, espirit, gridded_centre
+from vamp_recon.instruments.mri.checks import check_axis, check_centred
+from vamp_recon.instruments.mri.espirit import calibration_region, espirit, required
+from vamp_recon.instruments.mri.self_calibration import gridded_centre
 from vamp_recon.instruments.reading import Context, Reading, within_limits
 from vamp_recon.operators.base import Operator
-from vamp_recon.operators.mri import Mri
-from vamp_recon.operators.nufft import Nufft
+from vamp_recon.operators.coils import CoilOperator
+from vamp_recon.operators.mri import LAYOUTS, Mri
+from vamp_recon.operators.nufft import Nufft, NufftSeries
 
 _REVERSED = "if a column-major program such as Julia wrote the file, pass --column-major"
 
 
-class _Coils:
-    """Which of y's leading axes are items and coils, given the shape of one coil's data and of the image."""
+def _axes(context: Context) -> tuple[str, ...]:
+    if (axes := context.axes or LAYOUTS[0]) not in LAYOUTS:
+        raise InputError(f"/operator/axes is {','.join(axes)}, but MRI takes {' or '.join(map(','.join, LAYOUTS))}")
+    return axes
 
-    def __init__(self, context: Context, layout: Shape, image: Shape) -> None:
+
+class _Coils:
+    """Which of y's leading axes are items, frames and coils, given the shape of one coil's data and of its map."""
+
+    def __init__(self, context: Context, layout: Shape, image: Shape, is_series: bool) -> None:
         y, maps = context.y, context.fields.optional("maps")
-        self._maps, self._image = maps, image
+        self._maps, self._second, self._image = maps, context.fields.optional("second_maps"), image
         leading = y.shape[: y.ndim - len(layout)]
-        if len(layout) == 1 and y.is_vector and y.size == layout[0]:
+        if len(layout) == 1 and y.is_vector and y.size == layout[0] and not is_series:
             leading = ()
-        elif y.shape[len(leading) :] != layout or len(leading) > 2:
+        elif y.shape[len(leading) :] != layout or not is_series <= len(leading) <= 2 + is_series:
+            wanted_axes = f"({'frames, ' * is_series}coils, *{layout})"
             raise InputError(
-                f"/y has shape {y.shape}, but needs (coils, *{layout}); move the coil axis first, or {_REVERSED}"
+                f"/y has shape {y.shape}, but needs {wanted_axes}; move the coil axis first, or {_REVERSED}"
             )
-        one_flat_map = maps is not None and maps.ndim == 2
-        self.is_batch = len(leading) == 2 or (one_flat_map and len(leading) == 1 and leading != (1,))
-        self.items = leading[0] if self.is_batch else 1
-        coil_axis = leading[self.is_batch :]
-        self.count, self.has_axis, self.data_shape = (
-            coil_axis[0] if coil_axis else 1,
-            bool(coil_axis),
-            coil_axis + layout,
-        )
+        one_flat_map = maps is not None and maps.ndim == len(image) and not is_series
+        self.is_batch = len(leading) == 2 + is_series or (one_flat_map and len(leading) == 1 and leading != (1,))
+        self.items, leading = leading[0] if self.is_batch else 1, leading[self.is_batch :]
+        self.frames, self.has_axis, self.data_shape = leading[:is_series], len(leading) > is_series, leading + layout
+        self.count = leading[-1] if self.has_axis else 1
         wanted = (self.count, *image)
         self.maps_vary = maps is not None and self.is_batch and maps.shape == (self.items, *wanted)
+        self._has_sets = maps is not None and not self.is_batch and maps.shape in ((1, *wanted), (2, *wanted))
         if maps is not None and not (
-            self.maps_vary or maps.shape == wanted or (maps.shape == image and self.count == 1)
+            self.maps_vary or self._has_sets or maps.shape == wanted or (maps.shape == image and self.count == 1)
         ):
             raise InputError(
-                f"/operator/maps has shape {maps.shape} and /y has {y.shape}; the maps need (coils, ny, nx) = "
+                f"/operator/maps has shape {maps.shape} and /y has {y.shape}; the maps need (coils, ...) = "
                 f"{wanted}, with the coil axis first in both"
             )
+        if self._second and (not maps or self._second.shape != maps.shape):
+            raise InputError(f"/operator/second_maps has shape {self._second.shape}, but needs that of /operator/maps")
+        self.may_fold = len(image) == 2 and not is_series
+        if not self.may_fold and (self._second or (maps and self._has_sets and maps.shape[0] == 2)):
+            raise InputError("/operator/maps holds two sets, which only 2-D slices can use; give the first alone")
         self.need_estimating = maps is None and self.count > 1
 
     def maps(self, item: int) -> Array | None:
+        """(sets, coils, ...)."""
         if self._maps is None:
             return None
-        maps = self._maps.finite(item if self.maps_vary else None).reshape(self.count, *self._image)
-        if not maps.any():
+        fields = filter(None, (self._maps, self._second))
+        maps = np.concatenate(
+            [each.finite(item if self.maps_vary else None).reshape(-1, self.count, *self._image) for each in fields]
+        )
+        if not maps[0].any():
             raise InputError("/operator/maps is 0 everywhere")
         return maps
 
-
-def _check_centred(y: Array, mask: Array) -> None:
-    """Refuse k-space whose energy lies at the ends of an axis, where an unshifted FFT leaves it."""
-    powers = np.sum(abs(y / max(abs(y).max(), 1e-30)) ** 2, axis=0)
-    for axis, length in enumerate(mask.shape):
-        sums, counts = powers.sum(axis=1 - axis), mask.sum(axis=1 - axis)
-        distance = abs(np.arange(length) - length // 2) / length
-        ends, middle = (sums[band].sum() / max(counts[band].sum(), 1) for band in (distance > 0.43, distance < 0.25))
-        if length >= 8 and ends > 20 * middle and (middle > 0 or mask.sum() > 64):
-            raise InputError(
-                "/y has the centre of k-space at a corner or an edge, not at (ny // 2, nx // 2); "
-                "apply fftshift to y and to the mask"
-            )
+    def by_coil(self, data: Array, layout: Shape) -> Array:
+        """(coils, [frames,] ...)."""
+        return np.moveaxis(data.reshape(*self.frames, self.count, *layout), len(self.frames), 0)
 
 
-def _check_axis(kspace: Array, mask: Array) -> None:
-    """Refuse a mask of lines that runs across the lines that y holds, as a 1-D one easily does."""
-    held = np.any(np.nan_to_num(kspace), axis=0)
-    if (held & ~mask).any() and (mask & ~held).sum() > 0.1 * mask.sum():
-        raise InputError(
-            "/operator/mask is 1-D, and contradicts the zeros in /y. Give it the shape (ny, 1) for rows or (1, nx) "
-            "for columns, or leave it out"
-        )
+def _first(sets: Array | None) -> Array | None:
+    return None if sets is None else sets[0]
 
 
-def _mask_of(field: Field, item: int | None, image: Shape) -> Array:
+def _with_second(operator: CoilOperator, sets: Array | None) -> CoilOperator:
+    operator.second_maps = sets[1] if sets is not None and len(sets) > 1 and sets[1].any() else None
+    return operator
+
+
+def _mask_of(field: Field, item: int | None, frames: Shape, layout: Shape) -> Array:
     mask = field.mask(item)
-    if mask.ndim > 2:  # it may be repeated for each coil
-        copies = mask.reshape(-1, *mask.shape[-2:])
+    if mask.ndim > len(frames) + len(layout):  # it may be repeated for each coil
+        copies = np.moveaxis(mask.reshape(*mask.shape[: len(frames)], -1, *mask.shape[-len(layout) :]), len(frames), 0)
         if (copies != copies[0]).any():
-            raise InputError(
-                f"/operator/mask has shape {field.shape} and differs between coils; give one (ny, nx) mask"
-            )
+            raise InputError(f"/operator/mask has shape {field.shape} and differs between coils; give one for them all")
         mask = copies[0]
-    return np.broadcast_to(mask, image).copy()
+    try:
+        return np.broadcast_to(mask, frames + layout).copy()
+    except ValueError:
+        raise InputError(f"/operator/mask has shape {field.shape}, but needs {frames + layout}") from None
+
+
+def _check_layout(y: Field, mask: Field | None, image: Shape) -> None:
+    mask_fits = mask is None or all(a in (1, b) for a, b in zip(mask.shape[::-1], image[::-1], strict=False))
+    coils_look_last = len(image) == 2 and y.ndim > 2 and 2 * y.shape[-1] <= min(y.shape[-3:-1])
+    if not mask_fits or (coils_look_last and not (mask and mask.shape[-2:] == image)):
+        shapes = f"/y has shape {y.shape}" + (f" and /operator/mask has {mask.shape}" if mask else "")
+        mend = f"the coil axis looks last, so move it first, as {(*y.shape[:-3], y.shape[-1], *y.shape[-3:-1])}; or "
+        raise InputError(f"{shapes}, but they need (coils, ny, nx) and (ny, nx); {mend * coils_look_last}{_REVERSED}")
 
 
 def mri(context: Context) -> Reading:
-    y, mask_field = context.y, context.fields.optional("mask")
-    if y.ndim < 2:
-        raise InputError(f"/y has shape {y.shape}, but mri needs (coils, ny, nx) or (ny, nx)")
-    image = within_limits(y.shape[-2:])
-    mask_fits = mask_field is not None and all(
-        a in (1, b) for a, b in zip(mask_field.shape[::-1], image[::-1], strict=False)
-    )
-    coils_look_last = y.ndim > 2 and 2 * y.shape[-1] <= min(y.shape[-3:-1])
-    if (mask_field is not None and not mask_fits) or (
-        coils_look_last and not (mask_field and mask_field.shape[-2:] == image)
-    ):
-        shapes = f"/y has shape {y.shape}" + (f" and /operator/mask has {mask_field.shape}" if mask_field else "")
-        mend = f"the coil axis looks last, so move it first, as {(*y.shape[:-3], y.shape[-1], *y.shape[-3:-1])}; or "
-        raise InputError(f"{shapes}, but they need (coils, ny, nx) and (ny, nx); {mend * coils_look_last}{_REVERSED}")
-    coils = _Coils(context, image, image)
+    y, mask_field, axes = context.y, context.fields.optional("mask"), _axes(context)
+    if y.ndim < len(axes):
+        raise InputError(f"/y has shape {y.shape}, but mri needs the axes {','.join(axes)}, and one for any coils")
+    is_series = axes[0] == "t"
+    image = y.shape[is_series - len(axes) :]
+    _check_layout(y, mask_field, image)
+    coils = _Coils(context, image, image, is_series)
+    space = replace(context.space(coils.frames + image), axes=axes)
     masks_vary = (
-        mask_field is not None and coils.is_batch and mask_field.ndim > 2 and mask_field.shape[0] == coils.items
+        mask_field is not None and coils.is_batch and mask_field.ndim > len(axes) and mask_field.shape[0] == coils.items
     )
 
-    last: list[Mri] = []  # the operator serves the next item too, unless its mask or maps differ
-    if mask_field is not None and not masks_vary and not coils.maps_vary:
-        last.append(Mri(_mask_of(mask_field, None, image), coils.maps(0), coils.has_axis))
+    def operator_with(mask: Array, sets: Array | None) -> CoilOperator:
+        return _with_second(Mri(mask, _first(sets), coils.has_axis, space), sets)
+
+    last: list[CoilOperator] = []  # the operator serves the next item too, unless its mask or maps differ
+    if mask_field is not None and not (masks_vary or coils.maps_vary or coils.need_estimating):
+        last.append(operator_with(_mask_of(mask_field, None, coils.frames, image), coils.maps(0)))
 
     def operator_for(item: int, data: Array) -> Operator:
-        kspace = data.reshape(-1, *image)
+        kspace = coils.by_coil(data, image)
         mask = (
-            np.any(kspace, axis=0) if mask_field is None else _mask_of(mask_field, item if masks_vary else None, image)
+            np.any(kspace, axis=0)
+            if mask_field is None
+            else _mask_of(mask_field, item if masks_vary else None, coils.frames, image)
         )
-        require_finite("/y", data, mask)
+        require_finite("/y", data, np.expand_dims(mask, 1) if is_series and coils.has_axis else mask)
         if mask_field is not None and mask_field.is_vector:
-            _check_axis(kspace, mask)
-        kspace = np.where(mask, kspace, 0)
-        _check_centred(kspace, mask)
+            check_axis(kspace, mask)
+        kspace, seen = np.where(mask, kspace, 0), mask
+        if is_series:  # the time average
+            kspace, seen = kspace.sum(axis=1) / np.maximum(mask.sum(axis=0), 1).astype(np.float32), mask.any(axis=0)
+        check_centred(kspace, seen)
         if coils.need_estimating and mask.any():
-            return Mri(mask, espirit(calibration_region(kspace, mask), image))
+            return operator_with(mask, espirit(required(calibration_region(kspace, seen)), image, coils.may_fold))
         if coils.maps_vary or not (last and np.array_equal(last[0].mask, mask)):
-            last[:] = [Mri(mask, coils.maps(item), coils.has_axis)]
+            last[:] = [operator_with(mask, coils.maps(item))]
         return last[0]
 
     shares = not (coils.need_estimating or coils.maps_vary or masks_vary)
-    return Reading(context.space(image), coils.data_shape, coils.is_batch, True, operator_for, shares)
+    return Reading(space, coils.data_shape, coils.is_batch, True, operator_for, shares)
 
 
 def nufft(context: Context) -> Reading:
-    coords, image = context.fields.field("coords").reals(), context.shape(required=True)
-    assert image is not None
-    if coords.ndim == 3 and 1 in coords.shape[:2] and context.y.shape[-2:] != coords.shape[:2]:
+    y, coords, shape = context.y, context.fields.field("coords").reals(), context.shape(required=True)
+    assert shape is not None
+    is_series, mask_field = _axes(context)[0] == "t", context.fields.optional("mask")
+    image = within_limits(shape[-2:] if is_series else shape)
+    if coords.ndim == 3 and 1 in coords.shape[:2] and y.shape[-2:] != coords.shape[:2]:
         coords = coords.reshape(-1, coords.shape[2])  # a list of points, which MATLAB keeps as a row or a column
-    Nufft(coords, image)  # refuses bad coordinates before their shape is relied on
-    coils = _Coils(context, coords.shape[:-1], image)
-    shared = None if coils.need_estimating or coils.maps_vary else Nufft(coords, image, coils.maps(0), coils.has_axis)
+    # Each frame or item may have its own trajectory, and then y has those axes, its coils, and the rest.
+    own = next(
+        (
+            count
+            for count in (1, 2)
+            if coords.ndim > count + 1 + (not is_series) and y.shape[:count] + y.shape[count + 1 :] == coords.shape[:-1]
+        ),
+        0,
+    )
+    layout = coords.shape[own:-1]
+    Nufft(coords[(0,) * own], image)  # refuses bad coordinates before their shape is relied on
+    coils = _Coils(context, layout, image, is_series)
+    coords_vary = coils.is_batch and own > is_series
+    last: list[CoilOperator] = []
 
     def operator_for(item: int, data: Array) -> Operator:
-        if not coils.need_estimating:
-            return shared or Nufft(coords, image, coils.maps(item), coils.has_axis)
-        require_finite("/y", data)
-        centre = gridded_centre(data.reshape(coils.count, -1), coords.reshape(-1, 2), image)
-        return Nufft(coords, image, espirit(centre, image))
+        samples = coils.by_coil(data, layout)
+        mask = np.any(samples, axis=0) if mask_field is None else _mask_of(mask_field, None, coils.frames, layout)
+        mask = mask if mask.any() or mask_field else ~mask
+        if (
+            last
+            and np.array_equal(last[0].mask, mask)
+            and not (coils.need_estimating or coils.maps_vary or coords_vary)
+        ):
+            return last[0]
+        points, sets = np.broadcast_to(coords[item] if coords_vary else coords, (*mask.shape, 2)), coils.maps(item)
+        if coils.need_estimating:
+            require_finite("/y", samples, mask)
+            sets = espirit(gridded_centre(samples[:, mask], points[mask], image), image)
+        last[:] = [
+            _with_second((NufftSeries if is_series else Nufft)(points, image, _first(sets), coils.has_axis, mask), sets)
+        ]
+        return last[0]
 
-    return Reading(context.space(image), coils.data_shape, coils.is_batch, True, operator_for, shared is not None)
+    shares = not (coils.need_estimating or coils.maps_vary or coords_vary)
+    return Reading(context.space(coils.frames + image), coils.data_shape, coils.is_batch, True, operator_for, shares)

@@ -14,6 +14,7 @@ from vamp_recon.recon.scan import Scan
 _OVER_MEDIAN = 60  # in power. Noise passes it about once in 10¹² samples
 _OVER_RIVAL = 8  # and over the third strongest nearby: a real peak is as wide as the object is smaller than the field
 _CENTRE = 2.5  # samples from the centre, within which the image's own shading rules
+_ALONG = 12  # samples
 _ROUNDS = 4
 
 
@@ -24,7 +25,11 @@ def _lone_peaks(powers: Array, mask: Array, reach: tuple[int, ...]) -> Array:
     sizes, floor = [4 * each + 1 for each in reach], 1e-12 * powers.max()
     logs = uniform_filter(np.log(powers + floor) * mask, sizes) / np.maximum(uniform_filter(1.0 * mask, sizes), 1e-9)
     places = np.nonzero(mask & (powers > _OVER_MEDIAN * np.exp(np.minimum(logs, 700)) + 1e3 * floor))
-    rivals = neighbours(np.where(mask, powers, 0), places, reach)[:, -3]
+    measured = np.where(mask, powers, 0)
+    rivals = neighbours(measured, places, reach)[:, -3]
+    for axis in np.flatnonzero(reach):  # a straight edge in the image lights up a whole line
+        along = neighbours(measured, places, tuple(_ALONG * (each == axis) for each in range(mask.ndim)))[:, -3]
+        rivals = np.maximum(rivals, np.where(along > 0, along, np.inf))
     peaks = np.zeros(mask.shape, bool)
     peaks[places] = powers[places] > _OVER_RIVAL * rivals
     return peaks
@@ -43,8 +48,7 @@ def _edgeless_powers(kspace: Array, axes: tuple[int, ...]) -> Array:
 def leave_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
     operator, y = scan.operator, scan.y.copy()
     assert isinstance(operator, CoilOperator)
-    is_cartesian, shape = isinstance(operator, Mri), operator.layout.shape[operator.layout.shape[0] == len(y) > 1 :]
-    mask = operator.layout.mask if is_cartesian and operator.layout.mask is not None else np.ones(shape, bool)
+    is_cartesian, mask = isinstance(operator, Mri), operator.mask
     axes = (
         tuple(axis for axis, name in enumerate(operator.space.axes) if name != "t")
         if is_cartesian
@@ -55,15 +59,13 @@ def leave_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
     reach = tuple((2 if is_cartesian else 6) * (axis in axes) for axis in range(mask.ndim))
     offsets = np.indices(mask.shape, sparse=True)
     outer = sum((offsets[axis] - mask.shape[axis] // 2) ** 2 for axis in axes) > _CENTRE**2
-    outer = (
-        outer if is_cartesian else (operator.frequency * max(operator.signal_shape) > 2 * _CENTRE).reshape(mask.shape)
-    )
 
     def spread(values: Array) -> Array:
         grid = np.zeros(mask.shape, values.dtype)
         grid[mask] = values
         return grid
 
+    outer = outer if is_cartesian else spread(operator.frequency * max(operator.image_shape) > 2 * _CENTRE)
     wild = np.zeros(mask.shape, bool)
     for _ in range(_ROUNDS):
         powers = spread(np.sum(abs(y) ** 2, axis=0).astype(float))

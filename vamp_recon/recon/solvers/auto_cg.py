@@ -71,7 +71,6 @@ class AutoTunedCg:
     model: Model
     drop: float
     most_steps: int = 500
-    least_freedom: float = 0.03
 
     @property
     def step(self) -> Step:
@@ -83,5 +82,5 @@ class AutoTunedCg:
         tuned = tuned_step(model.system, residual, noise_var, variance, target, self.most_steps, turn.rng)
         if tuned.variance > target:  # only then has CG converged, so that what it leaves unfitted is noise
             fitted = state.message + variance * tuned.back_projection
-            noise_var = model.next_noise_var(noise_var, fitted, state.var_to_linear, self.least_freedom)
+            noise_var = model.next_noise_var(noise_var, fitted, state.var_to_linear)
         return LinearOutcome(tuned.gamma * tuned.back_projection, tuned.variance, variance, noise_var, tuned.steps)

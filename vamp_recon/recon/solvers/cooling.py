@@ -3,10 +3,7 @@
 from dataclasses import dataclass, replace
 from math import inf
 
-import numpy as np
-
 from vamp_recon.arrays import Array, energy, power
-from vamp_recon.denoisers.gaussian import cosines, roughness
 from vamp_recon.recon.linalg.cg import Limits, Warm
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import douglas_rachford
@@ -20,27 +17,24 @@ SYMMETRIC = Step("symmetric", is_calibrated=False, uses_spectrum=True)
 
 @dataclass(frozen=True)
 class Cooling:
-    first_level: float  # of the variance, as a share of the start's
     patient_ratio: float  # from one variance to the next while the estimate moves: a sudden fall freezes what is wrong
     moving: float  # a squared step, as a share of the estimate's own error
     unprobed: int  # iterations that go without a probe of α, once one has moved the variance little
     noise_change: tuple[float, float]  # the most that the noise level is divided and multiplied by in an iteration
+    cg: Limits  # each solve starts from the last, so few steps do
     least_ratio: float = 0.5
     improving: float = 0.95
     settled: float = 0.1
-    coarse: float = 0.3  # the weight of the differences, for each time that the variance exceeds the image's
     far: float = 0.15
     gaps: float = 3  # the held-out error over the noise, above which it is mostly the estimate's own
     relaxation: float = 1.5
     least_relaxation: float = 0.7
     relaxation_cut: float = 0.8
-    least_freedom: float = 0.15  # more than in plain VAMP, whose variances are true and so tell the noise better
-    cg: Limits = Limits(10, 0.1)  # noqa: RUF009
 
 
 # Spikes find their places slowly, and α jumps as one of a few crosses the threshold, which the noise must not follow.
-FOR_CURVES = Cooling(first_level=2.0, patient_ratio=0.95, moving=0.02, unprobed=0, noise_change=(1.1, 1.5))
-FOR_IMAGES = Cooling(first_level=0.3, patient_ratio=0.8, moving=inf, unprobed=2, noise_change=(inf, inf))
+FOR_CURVES = Cooling(patient_ratio=0.95, moving=0.02, unprobed=0, noise_change=(1.1, 1.5), cg=Limits(10, 0.1))
+FOR_IMAGES = Cooling(patient_ratio=0.8, moving=inf, unprobed=2, noise_change=(inf, inf), cg=Limits(3, 0.25))
 
 
 @dataclass(frozen=True)
@@ -85,7 +79,7 @@ class CooledDouglasRachford:
         system = self.model.system
         noise_level = noise_var * system.unknowns / system.trace
         spread = energy(system.confined(estimate - estimate.mean())) / system.unknowns
-        level = max(self.rule.first_level * spread, noise_level)
+        level = max(spread, noise_level)
         if system.measurements > system.unknowns:  # the start is already close
             level = min(level, max(10 * noise_level, 1e-3 * level))
         return CoolingState(Split(estimate, system.constant(0)), level, level, noise_var)
@@ -99,7 +93,7 @@ class CooledDouglasRachford:
         def denoiser(noisy: Array) -> Array:
             nonlocal alpha
             estimate, alpha = denoise(model, turn, noisy, variance, None if probing else alpha)
-            return self._without_coarse_noise(estimate, variance)
+            return estimate
 
         limits = replace(rule.cg, steps=self.cg_steps or rule.cg.steps)
         stepped = douglas_rachford.step(
@@ -108,7 +102,7 @@ class CooledDouglasRachford:
         split, var_to_linear = stepped.split, variance * alpha / (1 - alpha)
         noise_var, target, until_probe = state.noise_var, state.target, state.until_probe - 1
         if probing:
-            learned = model.next_noise_var(noise_var, stepped.fitted, var_to_linear, rule.least_freedom)
+            learned = model.next_noise_var(noise_var, stepped.fitted, var_to_linear)
             noise_var = min(max(learned, noise_var / rule.noise_change[0]), noise_var * rule.noise_change[1])
             target = var_to_linear * model.system.spectrum.variance_ratio(noise_var / var_to_linear)
             target = min(target, self._ceiling(split.estimate, noise_var))
@@ -136,25 +130,12 @@ class CooledDouglasRachford:
         is_improving = len(scores) > 1 and self.rule.gaps * noise_var < scores[-1] < self.rule.improving * scores[-2]
         return max(self.rule.least_ratio, self.rule.patient_ratio * (is_improving or step > self.rule.moving))
 
-    @property
-    def _is_structured_image(self) -> bool:
-        return self.model.is_image and self.is_smooth and not self.model.system.traits.looks_random
-
-    def _without_coarse_noise(self, estimate: Array, variance: float) -> Array:
-        """Noise that is stronger than the image shows in blotches larger than a denoiser's patches."""
-        space, excess = self.model.system.space, variance / max(_contrast(estimate), 1e-3 * variance) - 1
-        if excess <= 0 or not self._is_structured_image:
-            return estimate
-        spectrum = cosines(estimate, space) / (1 + self.rule.coarse * excess * roughness(space))
-        estimate = self.model.system.confined(cosines(spectrum, space, inverse=True).astype(estimate.dtype))
-        return np.maximum(estimate, 0) if self.model.nonnegative else estimate
-
     def _ceiling(self, estimate: Array, noise_var: float) -> float:
         """The most that v(A→B) may be.
 
         An instrument puts its noise where it measures best, and does not spread it as a random matrix does. In heavy
         noise VAMP's rule raises the variance, the pull of the data rises with it, and that noise passes for signal.
         """
-        if not self._is_structured_image:
+        if not (self.model.is_image and self.is_smooth) or self.model.system.traits.looks_random:
             return inf
         return max(_contrast(estimate), noise_var / self.model.system.spectrum.typical)

@@ -19,7 +19,6 @@ class Watch:
     """The signs on which plain VAMP is given up."""
 
     most_over_expected: float = inf  # the residual, over what the last linear block took it to be
-    most_over_least: float = inf  # the same, over its least so far
     most_strikes: int = 3  # iterations in a row with the residual `surprise` times its least
     surprise: float = 3
     patience: int | None = None  # iterations for which v(A→B) may stall, anywhere but at a fixed point
@@ -76,9 +75,8 @@ class VampWithFallback:
         )
 
     def _has_failed(self, state: WatchedVampState, residual: float) -> bool:
-        watch = self.watch
-        most = min(watch.most_over_expected * state.expected_residual, watch.most_over_least * state.least_residual)
-        return state.strikes >= watch.most_strikes or not residual <= most
+        most = self.watch.most_over_expected * state.expected_residual
+        return state.strikes >= self.watch.most_strikes or not residual <= most
 
     def _is_stuck(self, state: WatchedVampState, changes: tuple[float, ...]) -> bool:
         """Whether the run has stalled anywhere but at a fixed point that VAMP's theory vouches for."""

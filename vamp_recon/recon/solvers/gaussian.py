@@ -115,11 +115,11 @@ class BySvd:
         spreads = (odds * variances) @ unfitted + odds @ (gains - odds @ gains) ** 2 * abs(along) ** 2
         variance = float(odds @ variances)
         errors = np.tensordot(spreads, abs(basis.modes) ** 2, 1) + variance * basis.unseen
-        # Where the noise level is in doubt, the mean error is ruled by unlikely levels. Take the typical one.
+        # Where the noise level is in doubt, the mean square is ruled by unlikely levels. Take the mean size.
         totals = variances * (
             unfitted @ np.sum(abs(basis.modes.reshape(len(squares), -1)) ** 2, axis=1) + basis.unseen.sum()
         )
-        errors *= np.exp(odds @ np.log(totals)) / (odds @ totals)
+        errors *= (odds @ np.sqrt(totals)) ** 2 / (odds @ totals)
         freedom, noise_var = (float(odds @ unfitted.sum(1)) + count - len(squares)) / count, float(odds @ noise_vars)
         report = Report(_EXACT, estimate, estimate, variance, variance, float(errors.mean()), noise_var)
         return replace(report, freedom=freedom, evidence=evidence), errors
@@ -151,7 +151,6 @@ class ByCg:
     model: Model
     prior: str
     cg_steps: int | None
-    least_freedom: float = 0.15
     first_weight: float = 0.1  # of the differences, beside AᴴA's diagonal; with less, few steps would not smooth at all
 
     @property
@@ -194,9 +193,7 @@ class ByCg:
                 else inner(state.change, _roughening(state.change, system))
             )
             unfitted = max(system.measurements - fitted, 1) / system.measurements
-            noise_var = model.noise.next(
-                system, model.y, state.noise_var, constant + state.change, unfitted, self.least_freedom
-            )
+            noise_var = model.noise.next(system, model.y, state.noise_var, constant + state.change, unfitted)
             state = replace(state, variance=max(size / max(fitted, 1), 1e-30), noise_var=noise_var, probe=probe)
         change, warm, steps = self.solve(state, model.y - system.forward(constant), state.warm)
         estimate, variance = _constrained(model, constant + change), state.variance

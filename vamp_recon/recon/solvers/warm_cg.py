@@ -27,9 +27,7 @@ class WarmCg:
     hard_steps: int | None  # for a system so ill-conditioned that the usual steps fall ever further behind
     steadies: bool  # whether v(B→A) is corrected by the residual
     hard_condition: float = 15_000
-    release_when_behind: float = 0.85  # of the pretended noise, each iteration
-    release_when_solved: float = 0.3
-    least_freedom: float = 0.03
+    release: float = 0.85  # of the pretended noise, each iteration
     step: Step = Step("vamp", is_calibrated=True, uses_spectrum=True)  # noqa: RUF009
 
     def __call__(self, state: VampState, residual: Array, turn: Turn) -> LinearOutcome:
@@ -52,8 +50,8 @@ class WarmCg:
         var_to_denoiser = max(ratio * variance - pretended, 0.01 * ratio * variance)
         fitted = state.message + correction
         if shift > least_shift:
-            noise_var = self.model.next_noise_var(noise_var, fitted, variance, self.least_freedom)
-        least_shift *= self.release_when_behind if steps == limits.steps else self.release_when_solved
+            noise_var = self.model.next_noise_var(noise_var, fitted, variance)
+        least_shift *= self.release
         memory = WarmMemory(warm, least_shift, works_harder, system.measurements * noise_var + variance * system.trace)
         return LinearOutcome((1 + ratio) * correction, var_to_denoiser, variance, noise_var, steps, memory, fitted)
 

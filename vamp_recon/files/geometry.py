@@ -1,0 +1,32 @@
+"""What a problem file says of where its signal lies. A run only hands it on, for `export`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vamp_recon.containers.fields import Group
+from vamp_recon.errors import InputError
+
+
+@dataclass(frozen=True)
+class Geometry:
+    unit: str | None = None  # of the spacing
+    slice_spacing: float | None = None  # between the items of a batch
+    slices: int | None = None  # how many items in a row make one stack
+    affine: list[list[float]] | None = None  # from (column, row, slice, 1) to NIfTI's right, front and up
+    bart_items: list[int] | None = None  # BART's dimensions, of the axes that the items came from
+
+    @classmethod
+    def read(cls, group: Group | None) -> "Geometry":
+        if group is None:
+            return cls()
+        unit, spacing, slices, affine, items = map(group.optional, cls.__dataclass_fields__)
+        if affine and (affine.shape != (4, 4) or not np.linalg.det(affine.reals())):
+            raise InputError(f"{affine.name} must be an invertible 4×4 matrix")
+        return cls(
+            unit.word() if unit else None,
+            abs(spacing.scalar()) if spacing else None,
+            max(int(slices.scalar()), 1) if slices else None,
+            affine.reals().tolist() if affine else None,
+            items.integers().tolist() if items else None,
+        )
