@@ -10,6 +10,7 @@ _HOMES = {
     "reconstruct": "api",
     "Reconstructor": "api",
     "Problem": "recon.problem",
+    "Photons": "recon.problem",
     "Result": "recon.result",
     "Space": "space",
     "Settings": "settings",
@@ -26,11 +27,14 @@ _HOMES = {
     "Mri": "operators.mri",
     "Nufft": "operators.nufft",
     "Radon": "operators.radon",
+    "Fan": "operators.cone",
+    "Cone": "operators.cone",
     "Convolution": "operators.convolution",
     "Mask": "operators.mask",
     "UserOperator": "operators.user",
     "adjoint_mismatch": "operators.adjoint_test",
     "bm3d": "denoisers.bm3d.stages",
+    "bm4d": "denoisers.bm3d.stages",
 }
 __all__ = list(_HOMES)
 

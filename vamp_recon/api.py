@@ -13,6 +13,7 @@ from vamp_recon.instruments.prepare import Preparer
 from vamp_recon.instruments.registry import instrument_of
 from vamp_recon.operators.wrappers import on_numbers_like
 from vamp_recon.recon.assess import assess
+from vamp_recon.recon.candidates import Candidate, Verdict
 from vamp_recon.recon.contest import Contest, Standing
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.planner import Planner
@@ -24,9 +25,22 @@ from vamp_recon.settings import Settings
 class Reconstructor:
     """Solves one problem after another. What depends only on the operator is kept while that stays the same."""
 
-    def __init__(self, settings: Settings | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, settings: Settings | None = None, threads: int | None = None, pinned: Candidate | None = None
+    ) -> None:
+        """With `pinned`, from `choose`, nothing else is tried."""
+        self._pinned = pinned
         self.settings, self._threads = settings or Settings(), threads or thread_budget.available()
         self._prepare, self._model_of = Preparer(self.settings), ModelMaker(self.settings)
+
+    def choose(self, problem: Problem, item: int = 0) -> Candidate:
+        """The prior, strength and noise level that a run on this problem would end on."""
+        with thread_budget.budget(self._threads):
+            planner = Planner(self._prepare(problem), self.settings, self._model_of)
+            standing = next(each for each in Contest(planner, item, None).iterate() if each.is_final)
+        verdict = planner.after(standing.trials)
+        assert isinstance(verdict, Verdict)
+        return verdict.finalist.varied(noise_var=verdict.winner.noise_var or None)
 
     def __call__(
         self,
@@ -43,7 +57,7 @@ class Reconstructor:
             truth = truth.astype(np.result_type(truth, float), copy=False)
         with thread_budget.budget(self._threads):
             clock = time.perf_counter()
-            planner, standing = Planner(self._prepare(problem), self.settings, self._model_of), resume
+            planner, standing = Planner(self._prepare(problem), self.settings, self._model_of, self._pinned), resume
             for standing in Contest(planner, item, truth).iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
                     on_iteration(standing)

@@ -34,18 +34,28 @@ class References:
 
 
 def _plane(x: Array, space: Space) -> Array:
-    """What can be shown: a magnitude, with three colours last, or the middle plane of a volume."""
+    """What can be shown: a magnitude, with three colours last, or the three middle sections of a volume."""
     x = abs(x) if np.iscomplexobj(x) else x
     if np.squeeze(x).ndim < 3:
         return np.squeeze(x)
     axis = space.colour_axis
     if axis is not None and x.shape[axis] == 3:
         return np.moveaxis(x, axis, -1)
-    return x.take(x.shape[space.stack_axis] // 2, space.stack_axis)
+    if axis is not None:
+        return x.take(x.shape[axis] // 2, axis)
+    across, front, side = (x.take(length // 2, axis) for axis, length in enumerate(x.shape))
+    gap = max(x.shape) // 40 + 1
+    page = np.full((len(across) + gap + len(x), across.shape[1] + gap + len(x)), np.nan)
+    page[: len(across), : across.shape[1]], page[-len(x) :, : across.shape[1]], page[: len(across), -len(x) :] = (
+        across,
+        front,
+        side.T,
+    )
+    return page
 
 
 def _draw_signal(axes: Any, space: Space, title: str, x: Array, like: Array, colours: str = "gray") -> None:
-    shown, (low, high) = _plane(x, space), np.quantile(np.nan_to_num(_plane(like, space)), [0.001, 0.999])
+    shown, (low, high) = _plane(x, space), np.nan_to_num(np.nanquantile(_plane(like, space), [0.001, 0.999]))
     if not space.is_image:
         axes.plot(np.atleast_1d(shown)[:_MOST_SAMPLES], linewidth=0.8)
         axes.set(title=title, xlabel=f"sample, of {x.size}")

@@ -34,13 +34,15 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
         raise InputError(f"{problem}: /operator fails the adjoint test, by {mismatch:.2g}")
     facts = {
         "kind": file.kind,
-        "items": file.items,
+        "slabs" if file.slabs else "items": file.items,
         "signal_shape": file.signal_shape,
         "axes": ",".join(file.space.axes),
         "signal": "complex" if file.is_complex else "nonnegative" if file.nonnegative else "real",
         "y_shape": file.data_shape,
         "measurements": prod(operator.measurement_shape),
-        "sampling_ratio": round(prod(operator.measurement_shape) / file.space.size, 4),
+        "sampling_ratio": round(prod(operator.measurement_shape) / operator.space.size, 4),
+        **instrument_of(file.kind).describe(operator),
+        "noise_model": file.noise_model,
         "noise_var": "given" if file.has_noise_var else "to be estimated",
         "x_true": "given" if file.has_truth else "absent",
         "corrections": ",".join(each.name for each in instrument_of(file.kind).corrections) or "none",
@@ -51,4 +53,4 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
     if as_json:
         show_json(facts)
     else:
-        show("\n".join(f"{name.replace('_', ' '):<18} {value}" for name, value in facts.items()))
+        show("\n".join(f"{name.replace('_', ' '):<19} {value}" for name, value in facts.items()))

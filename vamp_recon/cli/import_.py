@@ -26,5 +26,5 @@ def command(source: str, output: Path, force: bool, **given: Any) -> None:
     request = import_options.request_for(source, given)
     import_problem(request, output, force)
     for note in request.notes:
-        say(f"Note: {note}")
+        say(note if note.startswith("Warning: ") else f"Note: {note}")
     say(f"Wrote {output}")

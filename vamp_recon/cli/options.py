@@ -77,7 +77,10 @@ def _stored_settings(path: Path) -> dict[str, Any]:
     from vamp_recon.files.result_file import ResultFile
 
     with ResultFile(path) as file:
-        return {name: file.settings.get(name) for name in (*Settings.__dataclass_fields__, "operator", "column_major")}
+        return {
+            name: file.settings.get(name)
+            for name in (*Settings.__dataclass_fields__, "operator", "column_major", "slab")
+        }
 
 
 def _load_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
@@ -123,7 +126,7 @@ algorithm = together(
                  help="Take options from a TOML file, or from an earlier result."),
     option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
-           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, "
+           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, bm4d-fast, bm4d, "
            "bm3d-ref or module:function.  [default: whichever predicts the data best]"),
     option("--strength", type=float, default=1.0, metavar="S",
            help="Regularise more or less: it scales the denoiser's σ.  [default: 1]"),
@@ -158,6 +161,12 @@ running = together(
     option("--error-map", is_flag=True, help="Also write /x_error, the expected size of each value's error."),
     option("--save-maps", is_flag=True, help="Also write the coil maps in use, as /maps."),
     reading,
+    option(
+        "--slab",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Solve a volume in overlapping slabs that keep N planes each.",
+    ),
     option("--shard", metavar="I/N", callback=_shard, help="Run only part I of N of a batch, counting from 0."),
     option(
         "--workers", type=click.IntRange(1, 4096), default=1, help="Processes for a batch, which share the threads."
@@ -186,7 +195,9 @@ def read_options(given: dict[str, Any], processes: int | None = 1) -> "ReadOptio
     limit = (
         memory.parse_size(given["max_memory"]) if given["max_memory"] else processes and default_max_memory(processes)
     )
-    return ReadOptions(given["operator"], given["column_major"], given["follow_links"], limit)
+    return ReadOptions(
+        given["operator"], given["column_major"], given["follow_links"], limit, given.get("slab"), whole=False
+    )
 
 
 def settings(given: dict[str, Any]) -> Settings:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @options.output(".png or .pdf page")
 @click.option("--problem", type=options.FILE, help="For the linear image and the truth.  [default: the run's input]")
 @click.option("--prediction", "predictions", type=options.FILE, multiple=True, help="Saved from `predict --json`.")
-@click.option("--item", type=int, help="The item of a batch.  [default: the first]")
+@click.option("--item", type=int, help="The item of a batch, or a slab.  [default: the first item; the middle slab]")
 @options.reading
 def command(results: tuple[Path, ...], output: Path, force: bool, predictions: tuple[Path, ...], **given: Any) -> None:
     """Draw the first of RESULTS, and overlay the logs of all."""
@@ -38,7 +38,11 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
     curves: list[Curve] = []
     for path in reversed(results):
         with ResultFile(path) as file:
-            item = next(iter(file.items), 0) if given["item"] is None else given["item"]
+            item = (
+                (file.items or [0])[0 if file.has_item_axis else len(file.items) // 2]
+                if given["item"] is None
+                else given["item"]
+            )
             result = file.result(file.position(item))
         curves.insert(0, Curve(f"{path}{f', item {item}' * file.is_batch} ({result.status})", result.log))
     curves += [Curve(f"{path} (predicted)", _prediction(path), "--") for path in predictions]
@@ -66,7 +70,9 @@ def _references(record: dict[str, Any], folder: Path, item: int, x: "Array", giv
     from vamp_recon.files.problem_file import ProblemFile
 
     path = given["problem"] or folder / record["input"]
-    reading = options.read_options(given | {"column_major": given["column_major"] or record["column_major"]})
+    reading = options.read_options(
+        given | {"column_major": given["column_major"] or record["column_major"], "slab": record.get("slab")}
+    )
     try:
         with ProblemFile(path, reading) as file:
             if file.source.digest() != record["input_digest"]:

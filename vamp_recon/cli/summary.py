@@ -57,7 +57,9 @@ def report(path: Path, as_json: bool) -> int:
         counts = ", ".join(f"{count} {status}" for status, count in figures["item_statuses"].items())
         worst = figures["estimated_nmse_db"]
         ending = "" if worst is None else f"; estimated NMSE {worst:.1f} dB at worst"
-        say(f"{path}: {len(file.items)} items{': ' if counts else ''}{counts}{ending}")
+        say(
+            f"{path}: {len(file.items)} {'items' if file.has_item_axis else 'slabs'}{': ' if counts else ''}{counts}{ending}"
+        )
     else:
         details = {"seconds": " in {:.3g} s", "prior": "; prior {}", "noise_var": "; noise variance {:.3g}"}
         details |= {"estimated_nmse_db": "; estimated NMSE {:.1f} dB", "nmse_db": "; true NMSE {:.2f} dB"}

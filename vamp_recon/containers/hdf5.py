@@ -13,6 +13,11 @@ _DEEPEST_LINK = 16
 _FIRST_PLUGIN_FILTER = 256  # lower numbers are HDF5's own
 
 
+def _is_unlimited(space: Any) -> bool:
+    is_regular = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
+    return bool(is_regular and any(h5py.h5s.UNLIMITED in each for each in space.get_regular_hyperslab()[2:]))
+
+
 class Hdf5Reader:
     """Keeps the files that one input reaches. Links may leave its folder only with `follow_links`."""
 
@@ -34,8 +39,12 @@ class Hdf5Reader:
             self.paths.append(path)
         return self._open[path]
 
-    def _linked(self, holder: Any, target: str, name: str) -> Path:
-        path = Path(holder.file.filename).absolute().parent / target
+    def _linked(self, holder: Any, target: str, name: str, searches: bool = True) -> Path:
+        """The file that HDF5 opens: an absolute name as it is; or else by its last part, as a relative one is sought."""
+        opened, given = Path(holder.file.filename).absolute(), Path(target)
+        sought = given.name if given.is_absolute() else given
+        places = [opened.parent / given, opened.parent / sought, Path.cwd() / sought, opened.resolve().parent / sought]
+        path = next((each for each in places if searches and each.is_file()), places[0])
         if not (self._follow_links or any(path.resolve().is_relative_to(folder) for folder in self._folders)):
             raise InputError(f"{name} draws on {target}, outside the input's folder; pass --follow-links to allow that")
         if not path.is_file():
@@ -84,10 +93,18 @@ class Hdf5Reader:
     def _check_virtual(self, dataset: Any, name: str, depth: int) -> None:
         covered = 0
         for source in dataset.virtual_sources():
-            same_file = source.file_name == "."
-            file = dataset.file if same_file else self._file(self._linked(dataset, source.file_name, name))
-            part = self.member(file, source.dset_name, name, depth + 1)
-            part = self.checked(part, f"{name}'s source {source.file_name}:{source.dset_name}", depth + 1)
+            if _is_unlimited(source.vspace):  # it grows with its sources, and one whose name has %b is a run of them
+                is_run = "%b" in source.file_name + source.dset_name
+                _, stride, count, _ = source.vspace.get_regular_hyperslab()
+                axis = count.index(max(count))
+                for block in range(-(-dataset.shape[axis] // stride[axis]) if is_run else 1):
+                    names = (
+                        each.replace("%b", str(block)).replace("%%", "%")
+                        for each in (source.file_name, source.dset_name)
+                    )
+                    covered += self._source(dataset, *names, name=name, depth=depth).size
+                continue
+            part = self._source(dataset, source.file_name, source.dset_name, name=name, depth=depth)
             points = source.vspace.get_select_npoints()
             whole = source.src_space.get_select_type() == h5py.h5s.SEL_ALL
             corner = () if whole else source.src_space.get_select_bounds()[1]
@@ -97,10 +114,15 @@ class Hdf5Reader:
         if covered < prod(dataset.shape):
             raise InputError(f"{name} is virtual, and its sources give only {covered} of {prod(dataset.shape)} values")
 
+    def _source(self, dataset: Any, *names: str, name: str, depth: int) -> Any:
+        file_name, path = names
+        file = dataset.file if file_name == "." else self._file(self._linked(dataset, file_name, name))
+        return self.checked(self.member(file, path, name, depth + 1), f"{name}'s source {file_name}:{path}", depth + 1)
+
     def _with_raw_files(self, dataset: Any, name: str) -> Any:
         left = prod(dataset.shape) * dataset.dtype.itemsize
         for target, offset, size in dataset.external:
-            path, used = self._linked(dataset, target, name), min(size, left)
+            path, used = self._linked(dataset, target, name, searches=False), min(size, left)
             if path.stat().st_size < offset + used:
                 raise InputError(f"{name} is stored in {target}, which is cut short")
             self.paths.append(path)

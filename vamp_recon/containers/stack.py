@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -25,3 +25,11 @@ class Later:
     """A value that is worked out when its turn comes to be written."""
 
     value: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """An array of this shape in single precision, that is written as each index and its values come."""
+
+    shape: Shape
+    parts: Iterable[tuple[tuple[slice, ...], Array]]

@@ -1,4 +1,4 @@
-"""What may be known of an MR image besides its prior: `+dark`, an empty background; `+phase`, a smooth phase."""
+"""What may be known of an image besides its prior. Each wraps any denoiser, and is named after it, as in bm3d+dark."""
 
 from collections.abc import Callable
 
@@ -22,6 +22,7 @@ def _blurred(values: Array, width: int, space: Space) -> Array:
 
 
 def _with_dark(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
+    """Where the image is fainter than the noise, it is taken to be empty."""
     estimator = tune(noisy, level)
 
     def estimate(values: Array) -> Array:
@@ -40,4 +41,31 @@ def _with_phase(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estima
     return lambda values: estimator(values * phase.conj()) * phase
 
 
-AIDS = {"dark": _with_dark, "phase": _with_phase}
+def _with_time(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
+    """Denoise the frames' principal components, in which what stays or repeats is gathered. The noise stays white."""
+    frames = noisy.reshape(len(noisy), -1)
+    components = np.linalg.eigh(frames @ frames.conj().T)[1]
+    components *= np.sign(components.sum(axis=0) + 1e-12).conj()  # so that the mean frame keeps its phase
+    estimator = tune(np.tensordot(components.conj().T, noisy, 1), level)
+    return lambda values: np.tensordot(components, estimator(np.tensordot(components.conj().T, values, 1)), 1)
+
+
+def _with_root(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
+    """Denoise the square root, as photon noise grows with it. A typical bright value keeps its σ."""
+    import os
+
+    positive = np.maximum(noisy.real, 0)
+    pedestal = level.variance**0.5 * float(os.environ.get("PED", 1))
+    typical = (float(np.sum(positive**2) / (positive.sum() or 1)) + pedestal) * float(os.environ.get("TYP", 1))
+
+    def rooted(values: Array) -> Array:
+        return (
+            2 * np.sqrt(typical * (np.maximum(values, 0) + pedestal))
+            + np.minimum(values, 0) * (typical / pedestal) ** 0.5
+        )
+
+    estimator = tune(rooted(noisy), level)
+    return lambda values: np.maximum(estimator(rooted(values)), 0) ** 2 / (4 * typical) - pedestal
+
+
+AIDS = {"time": _with_time, "root": _with_root, "dark": _with_dark, "phase": _with_phase}

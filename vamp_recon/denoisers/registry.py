@@ -24,6 +24,8 @@ COSTS = {
     "l1wav": 30.0,
     "bm3d-fast": 200.0,
     "bm3d": 500.0,
+    "bm4d-fast": 300.0,
+    "bm4d": 1200.0,
     "bm3d-ref": 40000.0,
 }
 _USER_COST = 2000.0
@@ -66,6 +68,8 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
         return Denoiser(name, partial(_tune_user_function, name, function), _USER_COST)
     base, plus, aid = choice.rpartition("+")
     if plus and aid in AIDS:
+        if aid == "time" and space.axes[0] != "t":
+            raise InputError(f"--denoisers: {choice} needs a series, with t first in /operator/axes")
         plain = make_denoiser(base, space)
         return Denoiser(choice, partial(AIDS[aid], plain.tune, space), plain.cost)
     if choice not in COSTS:
@@ -86,4 +90,12 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
         return Denoiser(choice, partial(tune_wavelet, space=space), COSTS[choice])
     if len(space.grid_axes) < 2:
         raise InputError(f"--denoisers: {choice} needs an image, but the signal is 1-D; set /operator/shape, or use gm")
+    if choice.startswith("bm4d"):
+        from vamp_recon.denoisers.bm3d.geometry import CUBES, FAST_CUBES
+        from vamp_recon.denoisers.bm3d.stages import bm4d
+
+        if len(space.grid_axes) < 3:
+            raise InputError(f"--denoisers: {choice} needs a volume or a series, but the signal is an image; use bm3d")
+        cubes = partial(bm4d, profile=CUBES if choice == "bm4d" else FAST_CUBES)
+        return Denoiser(choice, lambda _, level: partial(by_parts, cubes, sigma=level.variance**0.5), COSTS[choice])
     return Denoiser(choice, partial(_tune_by_planes, _bm3d_function(choice), space), COSTS[choice])

@@ -49,7 +49,7 @@ def import_problem(request: Request, output: Path, force: bool) -> None:
 
     def check(written: Path) -> None:
         try:
-            with ProblemFile(written, ReadOptions(max_memory=1)) as file:
+            with ProblemFile(written, ReadOptions(max_memory=1, whole=False)) as file:
                 file.problem(file.items // 2)
                 file.truth(file.items // 2)
         except InputError as error:
@@ -63,7 +63,7 @@ def import_problem(request: Request, output: Path, force: bool) -> None:
             "x_true": truth and truth.numbers(),
             "import_notes": Later(lambda: "\n".join(request.notes) or None),  # some are only known once y is written
         }
-        check_target(output, force, [path for source in request.opened for path in source.paths])
+        check_target(output, force, [path for source in request.opened for path in source.paths] + request.pictures)
         write_problem(
             output, fields | {name: value for name, value in given.items() if value is not None}, force, check
         )

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from math import prod
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from vamp_recon.arrays import Array, Shape
 from vamp_recon.containers.fields import DictGroup, Field
 from vamp_recon.containers.source import UnknownFormat, blaming, open_source, stamp
 from vamp_recon.errors import InputError
+from vamp_recon.files import slabs
 from vamp_recon.files.geometry import Geometry
 from vamp_recon.files.versions import check_version
-from vamp_recon.instruments.reading import Context, Reading
+from vamp_recon.instruments.reading import Context, Reading, require_room
 from vamp_recon.instruments.registry import KINDS, instrument_of
-from vamp_recon.recon.problem import Problem
+from vamp_recon.recon.problem import Photons, Problem
 
 FORMAT_VERSION = 2
 MOST_ITEMS = 10**6
@@ -32,6 +34,8 @@ class ReadOptions:
     column_major: bool = False
     follow_links: bool = False
     max_memory: int | None = None  # a dense matrix of more bytes is streamed
+    slab: int | None = None  # planes that each slab of a volume keeps; None for as many as its size calls for
+    whole: bool = True  # never cut a volume unless `slab` asks for it
 
 
 def default_max_memory(processes: int = 1) -> int:
@@ -72,7 +76,7 @@ class ProblemFile:
         if self._y.dtype.kind not in "biufc":
             raise InputError(f"/y must hold numbers, but holds {self._y.dtype}")
         self._reading = reading = self._build(options)
-        self._kept = self._cropping(reading.space.shape)
+        self._kept = reading.kept or self._cropping(reading.space.shape)
         self.signal_shape, self.data_shape = (
             np.broadcast_to(0, reading.space.shape)[self._kept].shape,
             reading.data_shape,
@@ -85,12 +89,23 @@ class ProblemFile:
         self.is_batch, self.items = reading.is_batch, self._y.shape[0] if reading.is_batch else 1
         if self.items > MOST_ITEMS:
             raise InputError(f"/y has {self.items:,} items; the limit is {MOST_ITEMS:,}")
-        memory.require(f"one item of /y, of shape {self.data_shape},", 50 * prod(self.data_shape))
+        self._cut(options)
         self.nonnegative, self.real = (
             bool(field and field.flag()) for field in map(root.optional, ("nonnegative", "real"))
         )
         complex_data = reading.is_complex or self._y.dtype.kind == "c"
         self.is_complex = complex_data and not (self.real or self.nonnegative)
+        self.noise_model = model.word() if (model := root.optional("noise_model")) else "gaussian"
+        if self.noise_model not in ("gaussian", "photons"):
+            raise InputError(f"/noise_model is {self.noise_model!r}; use gaussian or photons")
+        self._flat, gain, offset = (
+            root.optional(name) if self.noise_model == "photons" else None for name in ("flat", "gain", "offset")
+        )
+        self._camera = Photons(None, gain.scalar() if gain else None, offset.scalar() if offset else None)
+        if self._flat and not all(
+            a in (1, b) for a, b in zip_longest(self._flat.shape[::-1], self._y.shape[::-1], fillvalue=1)
+        ):
+            raise InputError(f"/flat has shape {self._flat.shape}, which does not broadcast to /y's {self._y.shape}")
         self._noise_var, self._truth = root.optional("noise_var"), root.optional("x_true")
         if self._noise_var and self._noise_var.size == 1 and self._noise_var.scalar() < 0:
             raise InputError(f"/noise_var is {self._noise_var.scalar():g}, but a variance cannot be negative")
@@ -118,6 +133,57 @@ class ProblemFile:
             Context(fields, self._y, column_major, options.max_memory or default_max_memory(), options.operator)
         )
 
+    def _cut(self, options: ReadOptions) -> None:
+        """A volume's slabs are its items."""
+        reading, self.slab_axis = self._reading, self._reading.slab_axis
+        is_wanted = reading.slab is not None and not self.is_batch and bool(options.slab or not options.whole)
+        cuts = slabs.cuts(self.signal_shape, self.slab_axis, options.slab) if is_wanted else []
+        self.slabs = cuts if cuts and reading.can_cut() else []
+        if options.slab and not (is_wanted and self.slabs == cuts):
+            raise InputError("--slab cuts one volume of radon, cone or convolution, or of mri with whole readouts")
+        self.is_batch, self.items = self.is_batch or bool(self.slabs), len(self.slabs) or self.items
+        if self.slabs:
+            shape, what = list(reading.space.shape), "a slab (see --slab) of shape"
+            shape[self.slab_axis] = (
+                len(reading.slab(self._wanted(0)).planes)
+                if reading.slab and not self.slab_axis
+                else len(self._wanted(0))
+            )
+            return require_room(tuple(shape), what)
+        memory.require(f"one item of /y, of shape {self.data_shape},", 50 * prod(self.data_shape))
+        return require_room(reading.space.shape)
+
+    def _wanted(self, item: int) -> range:
+        """A slab's planes with their margins, counted in the operator's signal."""
+        first, length = self._kept[self.slab_axis].start, self._reading.space.shape[self.slab_axis]
+        start, stop = self.slabs[item]
+        return range(max(first + start - slabs.MARGIN, 0), min(first + stop + slabs.MARGIN, length))
+
+    def _slab_problem(self, item: int) -> Problem:
+        assert self._reading.slab is not None
+        slab, axis = self._reading.slab(self._wanted(item)), self.slab_axis
+        slab.operator.space = replace(self._reading.space, shape=slab.operator.signal_shape)
+        start, stop = (self._kept[axis].start + each - slab.planes.start for each in self.slabs[item])
+        kept = (*self._kept[:axis], slice(start, stop), *self._kept[axis + 1 :])
+        noise_var, flat = (
+            slabs.part_of(each, slab.index) if each and each.size > 1 else each.scalar() if each else None
+            for each in (self._noise_var, self._flat)
+        )
+        y = slabs.part_of(self._y, slab.index) if slab.y is None else slab.y
+        return Problem(
+            slab.operator,
+            y,
+            noise_var,
+            self.nonnegative,
+            self.real,
+            None,
+            replace(photons, offset=photons.offset or 0.0) if (photons := self._photons(flat)) else None,
+            kept,
+        )
+
+    def _photons(self, flat: float | Array | None) -> Photons | None:
+        return replace(self._camera, flat=flat) if self.noise_model == "photons" else None
+
     def _cropping(self, shape: Shape) -> tuple[slice, ...]:
         """The middle of the signal's last axes, about index length // 2."""
         sizes = self._crop.integers().tolist() if self._crop else []
@@ -135,17 +201,28 @@ class ProblemFile:
 
     def problem(self, item: int = 0, ignore_y: bool = False) -> Problem:
         with blaming(self.path):
+            if self.slabs:
+                return self._slab_problem(item)
+            flat, is_own = None, self.is_batch and self._flat is not None and self._flat.ndim == self._y.ndim
+            if self._flat:
+                flat = self._flat.finite(min(item, self._flat.shape[0] - 1) if is_own else None)
             y = self._y.numbers(item if self.is_batch else None).reshape(self.data_shape)
             y = np.ones_like(y) if ignore_y else y
             reference = None if ignore_y else self._reference
             operator = self._reading.operator_for(item, y)
             operator.space = self._reading.space
-            return Problem(operator, y, self._noise(item), self.nonnegative, self.real, reference, self._kept)
+            return Problem(
+                operator, y, self._noise(item), self.nonnegative, self.real, reference, self._photons(flat), self._kept
+            )
 
     def truth(self, item: int = 0) -> Array | None:
         if self._truth is None:
             return None
         with blaming(self.path):
+            if self.slabs:
+                index = [slice(None)] * 3
+                index[self.slab_axis] = slice(*self.slabs[item])
+                return slabs.part_of(self._truth, tuple(index))
             values = self._truth.finite(item if self._truth_varies else None)
         return values.reshape(self.signal_shape, order="F" if self._order == "F" else "C")
 
@@ -165,7 +242,11 @@ class ProblemFile:
     def _noise_varies(self, field: Field) -> bool:
         """Whether /noise_var has an entry for each item. Otherwise it broadcasts to one item's y."""
         shape = self.data_shape
-        if not self.is_batch or field.size == 1 or (field.is_vector and len(shape) == 1 and field.size == shape[0]):
+        if (
+            not self._reading.is_batch
+            or field.size == 1
+            or (field.is_vector and len(shape) == 1 and field.size == shape[0])
+        ):
             return False
         if field.ndim == len(shape) + 1:
             return field.shape[0] in (1, self.items)

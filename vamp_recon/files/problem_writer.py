@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 
 from vamp_recon.containers.output import publishing, writing_hdf5
-from vamp_recon.containers.stack import Later, Stack
+from vamp_recon.containers.stack import Blocks, Later, Stack
 from vamp_recon.files.problem_file import FORMAT_VERSION
 
 
@@ -34,6 +34,10 @@ def _fill(group: h5py.Group, fields: Mapping[str, Any]) -> None:
             value = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr, "shape": rows.shape}
         if isinstance(value, Mapping):
             _fill(group.create_group(name), value)
+        elif isinstance(value, Blocks):
+            dataset = group.create_dataset(name, value.shape, "float32")
+            for where, values in value.parts:
+                dataset[where] = values
         elif isinstance(value, Stack):
             for index, part in enumerate(value.parts):
                 if index == 0:

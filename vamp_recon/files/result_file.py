@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.containers.fields import Field
 from vamp_recon.containers.output import publishing, writing_hdf5
 from vamp_recon.containers.source import blaming, open_source
@@ -36,6 +36,20 @@ class Contents:
     items: Sequence[int]
     is_batch: bool
 
+    def place(self, position: int) -> tuple[Any, ...]:
+        """Where an item's values lie: along a leading axis, or for a slab among the planes of those that are here."""
+        if not (slabs := self.settings.get("slabs")):
+            return (position,) if self.is_batch else (...,)
+        start, stop = np.subtract(slabs[self.items[position]], slabs[self.items[0]][0]).tolist()
+        return (..., slice(start, stop), *[slice(None)] * (2 - self.settings["slab_axis"]))
+
+    def shape_for(self, item: Shape) -> Shape:
+        if not (slabs := self.settings.get("slabs")):
+            return (len(self.items),) * self.is_batch + item
+        shape = list(item)
+        shape[self.settings["slab_axis"] - 3] = sum(slabs[each][1] - slabs[each][0] for each in self.items)
+        return tuple(shape)
+
 
 def overall_status(statuses: Iterable[str]) -> str:
     worst = max(statuses, key=STATUSES.index, default=STATUSES[0])
@@ -57,12 +71,12 @@ def write_result(
                 if (values := getattr(result, name)) is None:
                     continue
                 if name not in file:
-                    file.create_dataset(name, (len(contents.items),) * contents.is_batch + values.shape, values.dtype)
-                file[name][index if contents.is_batch else ...] = values
+                    file.create_dataset(name, contents.shape_for(values.shape), values.dtype)
+                file[name][contents.place(index)] = values
         if "x" not in file:
-            file.create_dataset("x", (len(contents.items), *contents.settings["signal_shape"]), np.float32)
+            file.create_dataset("x", contents.shape_for(tuple(contents.settings["signal_shape"])), np.float32)
         for name, index in product(set(_ARRAYS) & set(file), missing):
-            file[name][index] = np.nan
+            file[name][contents.place(index)] = np.nan
 
         statuses, messages = [each.status for each in summaries], [each.message for each in summaries]
         for name in ("noise_var", "estimated_nmse_db"):
@@ -83,19 +97,23 @@ def write_result(
                 _write_column(group, column, np.concatenate([table[column] for table in filled]))
         file.attrs["settings"] = json.dumps(contents.settings)
         file.attrs["message"] = next(filter(None, messages), "")
-        notes = _named_notes(contents.items, summaries) if contents.is_batch else summaries[0].notes
+        notes = (
+            _named_notes("slab" if contents.settings.get("slabs") else "item", contents.items, summaries)
+            if contents.is_batch
+            else summaries[0].notes
+        )
         file.attrs["notes"] = "\n".join([*contents.settings.get("import_notes", ()), *notes])
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["status"] = overall_status(statuses)
 
 
-def _named_notes(items: Sequence[int], results: Sequence[Result]) -> list[str]:
+def _named_notes(word: str, items: Sequence[int], results: Sequence[Result]) -> list[str]:
     """Each different note once, after the items that it concerns."""
     concerned: dict[str, list[int]] = {}
     for item, result in zip(items, results, strict=True):
         for note in result.notes:
             concerned.setdefault(note, []).append(item)
-    notes = [f"item{'s' * (len(some) > 1)} {_runs(some)}: {note}" for note, some in concerned.items()]
+    notes = [f"{word}{'s' * (len(some) > 1)} {_runs(some)}: {note}" for note, some in concerned.items()]
     more = len(notes) - _MOST_NOTES
     return notes[:_MOST_NOTES] + [f"and {more} more notes, which /item_notes holds"] * (more > 0)
 
@@ -195,14 +213,16 @@ class ResultFile:
 
     def result(self, position: int = 0) -> Result:
         """The item at this position in the file."""
-        item, index = self.items[position], position if self.is_batch else None
+        item, place = self.items[position], Contents(self.settings, self.items, self.is_batch).place(position)
 
         def rows_of(table: dict[str, Array]) -> dict[str, Array]:
             rows = slice(*np.searchsorted(table["item"], [item, item + 1]))
             return {name: column[rows] for name, column in table.items()}
 
         with blaming(self.path):
-            x, x_error, maps = (self._root.field(name).numbers(index) if self.has(name) else None for name in _ARRAYS)
+            x, x_error, maps = (
+                self._root.field(name).read_stored(place) if self.has(name) else None for name in _ARRAYS
+            )
         assert x is not None
         return Result(
             x,

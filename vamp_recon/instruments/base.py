@@ -8,6 +8,7 @@ import numpy as np
 
 from vamp_recon.arrays import Array
 from vamp_recon.recon.likelihood import mean_square
+from vamp_recon.recon.problem import Photons
 from vamp_recon.recon.scan import Scan, Traits
 
 if TYPE_CHECKING:  # they import this module
@@ -20,7 +21,7 @@ Fields = dict[str, Any]  # of a problem file, or of its /operator group
 
 @dataclass(frozen=True)
 class Correction:
-    """`apply` returns the corrected scan and what it did, or None if the scan does not need it.
+    """`apply` returns the corrected scan and what it did (or "" if that changes no y), or None if the scan does not need it.
 
     A `shared` one concerns the instrument and not the object, so `apply` takes the scan of the batch's reference
     item and returns the function that corrects any item.
@@ -38,6 +39,7 @@ class Simulation:
     build: Callable[["Design", np.random.Generator], tuple[Fields, Any]]
     sampling: float
     side: int = 256
+    axes: int = 2  # of the signal, by default
     snr_ignores_mean: bool = False  # where y is mostly the signal's mean, which says nothing of the rest
     stored_as: type | None = None
 
@@ -55,6 +57,8 @@ class Instrument:
     simulations: Mapping[str, Simulation] = field(default_factory=dict)
     import_from: Callable[["Request"], Fields | None] = lambda _: None  # None for a source that is not its own
     pose: Callable[[Scan], Scan] = lambda scan: scan  # before any correction: it may solve for another signal
+    counting: Callable[[Scan, Photons], Scan] | None = None  # gives a scan the likelihood of photon counts
+    describe: Callable[[Any], dict[str, Any]] = lambda _: {}  # its geometry, for `check`
     maps_of: Callable[[Any], Array | None] = lambda _: None  # for --save-maps
 
 

@@ -40,8 +40,12 @@ class Preparer:
         scan = self._corrected(
             problem, problem.y, allowed_corrections(problem.operator.kind, self._settings.corrections)
         )
-        estimate_noise = instrument_of(problem.operator.kind).estimate_noise
-        bound = estimate_noise(scan.operator, scan.y) if scan.likelihood.weights.ndim == 0 else None
+        instrument = instrument_of(problem.operator.kind)
+        if problem.photons is not None:
+            if instrument.counting is None:
+                raise InputError("/noise_model is photons, which only the CT kinds and convolution take")
+            return instrument.counting(scan, problem.photons)
+        bound = instrument.estimate_noise(scan.operator, scan.y) if scan.likelihood.weights.ndim == 0 else None
         return replace(scan, likelihood=replace(scan.likelihood, bound=bound))
 
     def _corrected(self, problem: Problem, y: Array, corrections: list[Correction]) -> Scan:
@@ -56,7 +60,7 @@ class Preparer:
                 )
                 self._shared[key] = correction.apply(reference)
             if (outcome := (self._shared[key] if correction.shared else correction.apply)(scan)) is not None:
-                scan = replace(outcome[0], notes=(*scan.notes, f"{outcome[1]} ({correction.name})"))
+                scan = replace(outcome[0], notes=scan.notes + (f"{outcome[1]} ({correction.name})",) * bool(outcome[1]))
         return scan
 
     def _as_measured(self, problem: Problem, data: Array) -> Scan:

@@ -13,7 +13,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 from vamp_recon.space import Space
 
-MOST_UNKNOWNS = 2**28
+MOST_UNKNOWNS, MOST_VOXELS = 2**28, 2**37
 WORKING_BYTES = 100  # an unknown: the least that any run needs
 
 
@@ -41,11 +41,15 @@ class Context:
         field = self.fields.optional("axes")
         return tuple(re.findall(r"[^\s,;]", field.word())) if field else None
 
-    def space(self, shape: Shape) -> Space:
-        """A signal of this shape, with the axes and spacing that the file declares."""
+    def number(self, name: str) -> float | None:
+        return field.scalar() if (field := self.fields.optional(name)) else None
+
+    def space(self, shape: Shape, usual: Space | None = None) -> Space:
+        """A signal of this shape, with the axes and spacing that the file declares, or else the `usual` ones."""
+        usual = usual or Space.of(shape)
         spacing = self.fields.optional("spacing")
-        steps = tuple(spacing.vector(real=True).tolist()) if spacing else None
-        return Space(within_limits(shape), self.axes or Space.of(shape).axes, steps)
+        steps = tuple(spacing.vector(real=True).tolist()) if spacing else usual.spacing
+        return Space(within_limits(shape), self.axes or usual.axes, steps)
 
     def has_batch(self, item_shape: Shape) -> bool:
         """Whether y has one more leading axis than this. A vector may be a row or a column."""
@@ -63,6 +67,16 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Slab:
+    """Part of a volume, as a problem of its own."""
+
+    operator: Operator
+    planes: range  # of the volume, that its signal holds; they may reach beyond it
+    index: tuple[slice | Array, ...]  # of its measurements, in y and in what broadcasts to y
+    y: Array | None = None  # if it is not just those
+
+
+@dataclass(frozen=True)
 class Reading:
     """The operator of each item, which `operator_for` gives from the item's index and its y."""
 
@@ -72,19 +86,28 @@ class Reading:
     is_complex: bool
     operator_for: Callable[[int, Array], Operator]
     items_share_noise: bool = False  # one operator serves every item, and corrects for the noise's correlation
+    slab: Callable[[range], Slab] | None = None  # cuts out at least these planes, if the signal can be cut
+    slab_axis: int = 0
+    can_cut: Callable[[], bool] = lambda: True  # it may have to read all of y to tell
+    kept: tuple[slice, ...] = ()  # of the operator's signal, if that has margins which are only there to be solved for
 
 
 def within_limits(shape: Shape) -> Shape:
     unknowns = float(np.prod(shape, dtype=float))
-    if unknowns > MOST_UNKNOWNS:
-        raise InputError(f"/operator/shape {shape} has {unknowns:.3g} unknowns; the limit is {MOST_UNKNOWNS:,}")
-    memory.require(f"a signal of /operator/shape {shape}", WORKING_BYTES * unknowns)
+    if unknowns > (most := MOST_VOXELS if len(shape) == 3 else MOST_UNKNOWNS):
+        raise InputError(f"/operator/shape {shape} has {unknowns:.3g} unknowns; the limit is {most:,}")
+    if len(shape) < 3:  # a volume may yet be cut into slabs
+        require_room(shape)
     return shape
+
+
+def require_room(shape: Shape, what: str = "a signal of /operator/shape") -> None:
+    memory.require(f"{what} {shape}", WORKING_BYTES * float(np.prod(shape, dtype=float)))
 
 
 def shared(context: Context, operator: Operator) -> Reading:
     """For a kind whose items all have this operator."""
-    shape, space = operator.layout.shape, context.space(operator.signal_shape)
+    shape, space = operator.layout.shape, context.space(operator.signal_shape, operator.space)
     return Reading(
         space,
         shape,

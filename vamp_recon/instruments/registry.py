@@ -13,6 +13,8 @@ KINDS = {
     "mri": "mri.cartesian",
     "nufft": "mri.non_cartesian",
     "radon": "ct.parallel",
+    "fan": "ct.fan",
+    "cone": "ct.cone",
     "convolution": "microscopy.convolution",
     "mask": "generic.mask",
 }

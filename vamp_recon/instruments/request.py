@@ -14,6 +14,8 @@ from vamp_recon.containers.fields import Field, Group, sparse_matrix
 from vamp_recon.containers.source import Source, UnknownFormat, blaming, open_source
 from vamp_recon.errors import InputError
 
+_PICTURE_SUFFIXES, MRC_SUFFIXES = (".tif", ".tiff", ".png"), (".mrc", ".mrcs", ".st", ".ali")
+
 
 def split_name(text: str) -> tuple[Path, str | None]:
     """FILE, or FILE:VARIABLE. BART names its files without their suffix."""
@@ -38,7 +40,7 @@ def is_cfl(path: Path) -> bool:
 
 def is_picture(path: Path) -> bool:
     """Whether it holds only frames, with no names."""
-    return path.suffix.lower() in (".tif", ".tiff", ".png", ".mrc", ".mrcs", ".st", ".ali", ".xtekct")
+    return path.suffix.lower() in (*_PICTURE_SUFFIXES, *MRC_SUFFIXES, ".xtekct")
 
 
 def is_many(path: Path) -> bool:
@@ -50,7 +52,11 @@ def files_named(path: Path) -> list[Path]:
     if not is_many(path):
         return [path]
     if path.is_dir():
-        found = [each for each in path.iterdir() if is_picture(each) and not each.name.startswith(".")]
+        found = [
+            each
+            for each in path.iterdir()
+            if each.suffix.lower() in _PICTURE_SUFFIXES and not each.name.startswith(".")
+        ]
     else:  # a folder that exists is taken as it is written, brackets and all
         folder = next(each for each in path.parents if each.is_dir())
         found = [folder / each for each in glob.glob(str(path.relative_to(folder)), root_dir=folder)]
@@ -100,6 +106,7 @@ class Request:
     follow_links: bool = False
     notes: list[str] = field(default_factory=list)
     opened: list[Source] = field(default_factory=list)
+    pictures: list[Path] = field(default_factory=list)
     files: ExitStack = field(default_factory=ExitStack)
 
     @property
@@ -160,6 +167,27 @@ class Request:
             if group is None or (member := group.get(name)) is None:
                 raise InputError(f"has no {variable or name!r}; write {path.name}:NAME with one of {', '.join(names)}")
             return member if isinstance(member, Field) else sparse_matrix(member), source.column_major
+
+    def frames(self, text: str, usual_name: str = "") -> Field:
+        """Pictures, or else the array that `text` names."""
+        from vamp_recon.containers.frames import open_pictures
+
+        path = split_name(text)[0]
+        if is_picture(path) or is_many(path):
+            others = {
+                each
+                for name in ("flats", "darks")
+                if self.arrays.get(name, text) != text
+                for each in files_named(split_name(self.arrays[name])[0])
+            }
+            paths = [each for each in files_named(path) if each not in others or text != self.source]
+            if not paths or not paths[0].is_file():
+                raise InputError(f"{path}: no such file")
+            self.pictures += paths
+            return open_pictures(paths, is_many(path), self.files.callback)
+        if not isinstance(member := self.array(text, usual_name)[0], Field):
+            raise InputError(f"{text} is a sparse matrix; save it as a full array")
+        return member
 
     def optional(self, name: str) -> Field | None:
         if name not in self.arrays:

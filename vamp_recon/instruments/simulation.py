@@ -41,6 +41,23 @@ def sparse_signal(shape: Shape, rate: float, seed: int) -> Array:
     return rng.standard_normal(shape) * (rng.random(shape) < rate)
 
 
+def phantom(shape: Shape, is_series: bool, seed: int) -> Array:
+    """Ellipsoids within a larger one. In a series they are ellipses that swell and shrink."""
+    rng, (first, *plane) = (
+        np.random.default_rng([seed, 1]),
+        np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij", sparse=True),
+    )
+    places = [0 * first if is_series else first, *plane]
+    body = sum(each**2 for each in places) < 0.8
+    signal = 0.4 * body
+    for _ in range(24):
+        middle, radii = rng.uniform(-0.55, 0.55, 3) * [not is_series, 1, 1], rng.uniform(0.06, 0.3, 3)
+        size = 1 + 0.5 * np.sin(np.pi * first + rng.uniform(0, 6)) * (is_series and rng.random() < 0.3)
+        inside = sum(((each - at) / radius) ** 2 for each, at, radius in zip(places, middle, radii, strict=True)) < size
+        signal = np.where(inside & body, rng.uniform(0.1, 1), signal)
+    return np.asarray(signal)
+
+
 def simulation_of(name: str) -> tuple[str, Simulation]:
     """The kind that offers this simulation, and the simulation."""
     offers = ((kind, instrument_of(kind).simulations) for kind in ([name] if name in KINDS else KINDS))
@@ -61,4 +78,9 @@ def measure(name: str, design: Design, signals: Array, snr: float) -> Fields:
     if simulation.stored_as is not None:
         y, signals = y.astype(simulation.stored_as), signals.astype(simulation.stored_as)
     y, signals = (each[0] if len(each) == 1 else each for each in (y, signals))
-    return {"y": y, "noise_var": noise_var, "x_true": signals, "operator": {"kind": kind, **fields}}
+    return {
+        "y": y,
+        "noise_var": noise_var,
+        "x_true": signals,
+        "operator": {"kind": kind, **({"axes": "t,y,x"} if design.is_series else {}), **fields},
+    }

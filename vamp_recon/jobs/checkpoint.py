@@ -85,7 +85,7 @@ class Checkpoint:
         self.folder = result.resolve().with_name(f"{result.resolve().name}.checkpoint")
         self._fingerprint = fingerprint[:16]
 
-    def _path(self, stage: str, item: int) -> Path:
+    def _path(self, stage: str, item: int | str) -> Path:
         return self.folder / f"{stage}-{item}-{self._fingerprint}.npz"
 
     def _saved(self) -> list[Path]:
@@ -174,6 +174,12 @@ class Checkpoint:
 
     def progress(self, item: int) -> Standing | None:
         return self._load(self._path("state", item))
+
+    def save_choice(self, candidate: Candidate) -> None:
+        self._save(self._path("state", "choice"), candidate)
+
+    def choice(self) -> Candidate | None:
+        return self._load(self._path("state", "choice"))
 
     def save_result(self, item: int, result: Result) -> None:
         self._save(self._path("done", item), result)

@@ -15,11 +15,20 @@ from vamp_recon.errors import InputError
 from vamp_recon.files.problem_file import ProblemFile, ReadOptions
 from vamp_recon.jobs.checkpoint import Checkpoint
 from vamp_recon.jobs.identity import Identity
+from vamp_recon.recon.candidates import Candidate
 from vamp_recon.settings import Settings
 
 _LIBRARIES = ("numpy", "scipy", "h5py", "numba", "pywavelets", "finufft")
 # With the input, these decide every bit of the result.
-_DECISIVE = (*Settings.__dataclass_fields__, "operator", "column_major", "input_digest", "code_digest", "version")
+_DECISIVE = (
+    *Settings.__dataclass_fields__,
+    "operator",
+    "column_major",
+    "slab",
+    "input_digest",
+    "code_digest",
+    "version",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Job:
     fingerprint: str = ""
     save_every: float = 20.0
     log_jsonl: Path | None = None
+    pinned: Candidate | None = None  # the prior and noise level that all slabs share
     token: str = field(default_factory=lambda: secrets.token_hex(8))  # tells this attempt from any other
 
     @cached_property
@@ -51,7 +61,7 @@ def shard_items(file: ProblemFile, shard: tuple[int, int] | None) -> range:
     if shard is None:
         return range(file.items)
     if not file.is_batch:
-        raise InputError(f"--shard splits a batch, but {file.path} holds one problem")
+        raise InputError(f"--shard splits a batch or the slabs of a volume, but {file.path} holds one problem")
     index, count = shard
     return range(file.items * index // count, file.items * (index + 1) // count)
 
@@ -73,6 +83,8 @@ def describe(
         "signal_shape": file.signal_shape,
         "axes": file.space.axes,
         "spacing": file.space.spacing,
+        "slabs": file.slabs,
+        "slab_axis": file.slab_axis,
         "geometry": asdict(file.geometry),
         "import_notes": file.notes,
         "version": __version__,

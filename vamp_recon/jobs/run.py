@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from vamp_recon.api import Reconstructor
 from vamp_recon.containers.output import check_target
 from vamp_recon.errors import InputError, OutputError
 from vamp_recon.files.importing import import_problem
@@ -90,10 +91,15 @@ def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> bool:
             return earlier.result(kept[item]) if earlier and item in kept else job.checkpoint.result(item)
 
         with job.checkpoint.claimed(resume, force, file.path):
+            job = _with_shared_choice(job, file)
             worker.adopt(job, file)
             finished = job.checkpoint.finished() | kept.keys()
             left = [item for item in items if item not in finished]
-            counts = ("item", len(items), len(items) - len(left)) if file.is_batch else ("iteration", None, 0)
+            counts = (
+                ("slab" if file.slabs else "item", len(items), len(items) - len(left))
+                if file.is_batch
+                else ("iteration", None, 0)
+            )
             with meter_for(*counts) as meter:
                 _solve(order, job, file, left, stopper, meter)
             contents = Contents(record, items, file.is_batch)
@@ -131,6 +137,18 @@ def _job_for(order: Order, file: ProblemFile, log_jsonl: Path | None) -> tuple[J
     job = Job(*paths, settings, order.reading, order.threads, identity, "", order.save_every, log_jsonl)
     record = describe(job, file, order.shard, {"workers": order.workers, "scheduler": order.scheduler}, order.problem)
     return replace(job, fingerprint=fingerprint(record)), record
+
+
+def _with_shared_choice(job: Job, file: ProblemFile) -> Job:
+    """The middle slab chooses for them all, so that they leave no seam."""
+    if not file.slabs or job.settings.algorithm != "cg-vamp":
+        return job
+    if (pinned := job.checkpoint.choice()) is None:
+        middle = file.items // 2
+        job.checkpoint.save_choice(
+            pinned := Reconstructor(job.settings, job.threads).choose(file.problem(middle), middle)
+        )
+    return replace(job, pinned=pinned)
 
 
 def _checked_log(path: Path | None, others: list[Path]) -> Path | None:

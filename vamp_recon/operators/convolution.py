@@ -23,25 +23,31 @@ def spread_kernel(kernel: Array, space: Space) -> Array:
 
 
 class Convolution(Operator):
-    """As scipy.ndimage.convolve(mode="wrap") or scipy.signal.convolve(mode="valid")."""
+    """As scipy.ndimage.convolve(mode="wrap") or scipy.signal.convolve(mode="valid").
+
+    In place of a name, `boundary` may say how many samples along each axis go unmeasured, half at either end, of a
+    periodic blur. A few are enough to keep the borders from wrapping round.
+    """
 
     kind = "convolution"
 
-    def __init__(self, kernel: Array, shape: Shape | Space, boundary: str) -> None:
-        if boundary not in BOUNDARIES:
-            raise InputError(f"/operator/boundary is {boundary!r}; use {' or '.join(BOUNDARIES)}")
+    def __init__(self, kernel: Array, shape: Shape | Space, boundary: str | Shape) -> None:
+        if isinstance(boundary, str) and boundary not in BOUNDARIES:
+            raise InputError(f"/operator/boundary is {boundary!r}; use periodic or valid, or in a file open")
         self._act_on(Space.of(shape))
-        shape = self.measurement_shape = self._grid = self.signal_shape
-        kernel = spread_kernel(kernel, self.space)
-        self._periodic, self.is_complex = boundary == "periodic", kernel.dtype.kind == "c"
-        origin = [length // 2 for length in kernel.shape]
-        if not self._periodic:
-            self.measurement_shape = tuple(n - k + 1 for n, k in zip(shape, kernel.shape, strict=True))
-            if min(self.measurement_shape) < 1:
-                raise InputError(f"/operator/kernel {kernel.shape} is larger than the signal {shape}")
-            self._grid = tuple(scipy.fft.next_fast_len(length, real=True) for length in shape)
-            origin = [length - 1 for length in kernel.shape]
-        self.kernel, self._origin = kernel, origin
+        shape, self.kernel = self.signal_shape, spread_kernel(kernel, self.space)
+        whole = np.array(self.kernel.shape) - 1
+        self.margins = tuple((whole * (boundary == "valid")).tolist()) if isinstance(boundary, str) else boundary
+        self.is_complex, self._periodic = kernel.dtype.kind == "c", not any(self.margins)
+        self.measurement_shape = tuple(n - lost for n, lost in zip(shape, self.margins, strict=True))
+        if min(self.measurement_shape) < 1:
+            raise InputError(f"/operator/kernel {self.kernel.shape} is larger than the signal {shape}")
+        # Where nothing wraps round, any longer grid will do.
+        self._grid = tuple(
+            scipy.fft.next_fast_len(n, True) if lost >= most > 0 else n
+            for n, lost, most in zip(shape, self.margins, whole, strict=True)
+        )
+        self._origin = [length // 2 + lost // 2 for length, lost in zip(self.kernel.shape, self.margins, strict=True)]
         self._response = self._fft(self._wrapped(self._grid), self._grid)
 
     def _wrapped(self, grid: Shape) -> Array:
@@ -56,7 +62,7 @@ class Convolution(Operator):
 
     def _filter(self, values: Array, response: Array, shape: Shape) -> Array:
         spectrum = self._fft(values, self._grid)
-        spectrum *= response
+        np.multiply(spectrum, response, out=spectrum, dtype=spectrum.dtype)
         inverse = scipy.fft.ifftn if self.is_complex else scipy.fft.irfftn
         return np.ascontiguousarray(inverse(spectrum, self._grid, workers=threads.count())[tuple(map(slice, shape))])
 

@@ -1,39 +1,49 @@
 """Parallel-beam CT."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Self
+
 import numpy as np
 
 from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.base import Operator
 from vamp_recon.operators.projector import MARGIN, back_project, project, with_margins
+from vamp_recon.operators.tomograph import Tomograph, pieces
+from vamp_recon.space import Space
 
 
-def _pieces(length: int) -> list[slice]:
-    size = -(-length // threads.count())
-    return [slice(start, start + size) for start in range(0, length, size)]
+class Radon(Tomograph):
+    """Line integrals at `angles` in radians, through pixels that are as wide as the detector's.
 
+    With `slices`, the signal is a volume and the measurements are (slices, views, detectors). With a `pitch`, the
+    signal is attenuation per that unit of length, and otherwise per pixel. Nothing is stored for each pixel and view.
+    """
 
-class Radon(Operator):
-    """Line integrals in pixel units, at `angles` in radians. Nothing is stored for each pixel and view."""
-
-    single = True
     kind = "radon"
 
-    def __init__(self, angles: Array, detectors: int, centre: float | None = None, shape: Shape | None = None) -> None:
-        self.signal_shape, self.measurement_shape = shape or (detectors, detectors), (len(angles), detectors)
-        self.angles, self.centre = angles, (detectors - 1) / 2 if centre is None else centre
-        if len(self.signal_shape) != 2 or min(self.signal_shape) < 1:
-            raise InputError(f"/operator/shape is {shape}, but radon needs (rows, columns)")
-        if not np.isfinite(angles).all():
-            raise InputError("/operator/angles must be finite")
-        if not -0.5 <= self.centre <= detectors - 0.5:
-            raise InputError(f"/operator/centre is {centre:g}, but must be a detector index, 0 to {detectors - 1}")
-        self.shape_is_default = shape is None
+    def __init__(
+        self,
+        angles: Array,
+        detectors: int,
+        centre: float | None = None,
+        shape: Shape | None = None,
+        slices: int | None = None,
+        pitch: float | None = None,
+    ) -> None:
+        self._set_orbit(angles, detectors, centre, shape)
+        stack, plane = (slices,) if slices else (), tuple(shape or (self.default_side,) * 2)
+        if len(plane := plane[plane[:-2] == stack != () :]) != 2 or min(plane) < 1:
+            raise InputError(f"/operator/shape is {shape}, but radon needs ({f'{slices}, ' * len(stack)}rows, columns)")
+        axes = ("z", "y", "x")[not stack :]
+        self._act_on(Space(stack + plane, axes, None if pitch is None else (pitch,) * len(axes)))
+        self.measurement_shape, self.view_axis = (*stack, len(angles), detectors), len(stack)
+        self.pitch = self.voxel = pitch or 1.0
         cos, sin = np.cos(angles, dtype=float), np.sin(angles, dtype=float)
-        origin = self.centre - (self.signal_shape[1] - 1) / 2 * cos + (self.signal_shape[0] - 1) / 2 * sin
+        origin = self.centre - (plane[1] - 1) / 2 * cos + (plane[0] - 1) / 2 * sin
         steep = abs(cos) >= abs(sin)
-        self._path = (1 / np.maximum(abs(cos), abs(sin))).astype(np.float32)[:, None]
+        self._path = (self.pitch / np.maximum(abs(cos), abs(sin))).astype(np.float32)[:, None]
         # Views whose rays cross every row, then those that cross every column and so take the transpose.
         families = (steep, (origin, -sin, cos), False), (~steep, (origin, cos, -sin), True)
         self._families = [
@@ -42,27 +52,58 @@ class Radon(Operator):
             if views.any()
         ]
 
+    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0)) -> Self:
+        slices, pitch = shape[0] if len(shape) == 3 else None, self.pitch if self.space.spacing else None
+        return type(self)(self.angles, self.columns + sum(margins), self.centre + margins[0], shape, slices, pitch)
+
+    def smeared(self, filtered: Array) -> Array:
+        return self.adjoint(filtered) / self.pitch
+
     def forward(self, x: Array) -> Array:
         y = np.empty(self.measurement_shape, x.dtype)
-        for views, geometry, transposed in self._families:
-            y[views] = self._project(with_margins(x.T if transposed else x), geometry)
-        y *= self._path
+        self._by_slices(self._forward, x, y)
         return y
 
     def adjoint(self, y: Array) -> Array:
-        x, scaled = np.zeros(self.signal_shape, y.dtype), y * self._path
-        for views, geometry, transposed in self._families:
-            target = x.T if transposed else x
-            target += self._back_project(with_margins(scaled[views]), geometry, target.shape)
+        x = np.zeros(self.signal_shape, y.dtype)
+        self._by_slices(self._adjoint, y, x)
         return x
 
-    def _project(self, image: Array, geometry: Array) -> Array:
-        detectors = self.measurement_shape[1]
-        sums = with_margins(np.broadcast_to(np.float32(0), (len(geometry), detectors)))
-        list(threads.in_order(lambda views: project(image, geometry[views], sums[views]), _pieces(len(geometry))))
-        return sums[:, MARGIN : MARGIN + detectors]
+    def _by_slices(self, apply: Callable[[Array, Array, bool], None], source: Array, target: Array) -> None:
+        """Threads share the slices of a volume, or else the work on the one slice."""
+        if source.ndim == 2:
+            return apply(source, target, True)
+        list(threads.in_order(lambda at: apply(source[at], target[at], False), range(len(source))))
+        return None
 
-    def _back_project(self, views: Array, geometry: Array, shape: Shape) -> Array:
-        image = with_margins(np.broadcast_to(np.float32(0), shape))
-        list(threads.in_order(lambda rows: back_project(views, geometry, rows.start, image[rows]), _pieces(shape[0])))
-        return image[:, MARGIN : MARGIN + shape[1]]
+    def _forward(self, x: Array, y: Array, is_shared: bool) -> None:
+        for views, geometry, transposed in self._families:
+            image, sums = (
+                with_margins(x.T if transposed else x),
+                with_margins(np.broadcast_to(np.float32(0), (len(geometry), self.columns))),
+            )
+            _each(partial(_project, image, geometry, sums), len(geometry), is_shared)
+            y[views] = sums[:, MARGIN : MARGIN + self.columns] * self._path[views]
+
+    def _adjoint(self, y: Array, x: Array, is_shared: bool) -> None:
+        for views, geometry, transposed in self._families:
+            target = x.T if transposed else x
+            image = with_margins(np.broadcast_to(np.float32(0), target.shape))
+            _each(
+                partial(_back_project, with_margins(y[views] * self._path[views]), geometry, image),
+                len(image),
+                is_shared,
+            )
+            target += image[:, MARGIN : MARGIN + target.shape[1]]
+
+
+def _each(work: Callable[[slice], None], length: int, is_shared: bool) -> None:
+    list(threads.in_order(work, pieces(length)) if is_shared else map(work, [slice(0, length)]))
+
+
+def _project(image: Array, geometry: Array, sums: Array, views: slice) -> None:
+    project(image, geometry[views], sums[views])
+
+
+def _back_project(views: Array, geometry: Array, image: Array, rows: slice) -> None:
+    back_project(views, geometry, rows.start, image[rows])

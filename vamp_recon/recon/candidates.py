@@ -74,13 +74,16 @@ def ladder_of(prior: str) -> Ladder:
     return (f"{name}-fast{plus}{aids}", prior) if name in ("bm3d", "bm4d") else (prior,)
 
 
-def patch_prior(space: Space) -> str:
-    return "bm3d"
+def patch_priors(space: Space) -> list[str]:
+    """The likeliest first."""
+    if len(space.grid_axes) < 3 or min(space.shape) < 2:
+        return ["bm3d"]
+    return ["bm3d+time", "bm4d"] if "t" in space.axes else ["bm4d", "bm3d"] if min(space.shape) >= 4 else ["bm3d"]
 
 
 def favourite(space: Space, is_smooth: bool) -> str:
     """The prior for a run that tries no other."""
-    return patch_prior(space) if space.is_image else "l1wav" if is_smooth else "gm"
+    return patch_priors(space)[0] if space.is_image else "l1wav" if is_smooth else "gm"
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,8 @@ class Choice:
     decisive: float = 5  # in log evidence
     close: float = 1.1  # of the leader's score: tuning may yet turn the order
     quieter: float = 0.25  # from one noise level to the next
-    strengths: tuple[float, ...] = (0.6, 0.36)
+    weaker: float = 0.5  # from one strength to the next
+    weakest: float = 0.2
     plainly: float = 3  # times off, for a stated noise level
     plainly_better: float = 0.8  # the score with the estimate, over that with the stated level
 
@@ -178,14 +182,19 @@ class Choice:
         if not self.space.is_image:
             likely, others = (["l1wav", "tv"], ["gm"]) if is_smooth else (["gm"], ["l1wav", "tv"])
         else:
-            patches = patch_prior(self.space)
-            likely, others = ([f"{patches}+dark"], ["tv"]) if self._has_aids else (["tv", patches], [])
+            patches, *others = (f"{name}{'+dark' * self._has_background}" for name in patch_priors(self.space))
+            # Total variation is a quick first stage, except for MRI, where the linear step is the slow part.
+            likely, others = ([patches], [*others, "tv"]) if self._has_aids else (["tv", patches], others)
             likely, others = (likely, [*others, "l1wav", "gm"]) if is_smooth else (["gm", *likely], [*others, "l1wav"])
         return [(prior, prior in likely) for prior in likely + others]
 
     @property
     def _has_aids(self) -> bool:
         return self.traits.has_phase and self.is_rehearsed
+
+    @property
+    def _has_background(self) -> bool:
+        return self.traits.has_background and self.is_rehearsed
 
     def _unfloored(self, trial: Trial, best: Trial) -> Trying[Trial]:
         """The instrument's bound on the noise may be sharp detail, which a prior that suits it then predicts."""
@@ -201,10 +210,10 @@ class Choice:
 
     def _aided(self, best: Trial) -> Trying[Trial]:
         """With a smooth phase, and without an empty background, where that predicts better."""
-        if not self._has_aids or best.candidate.prior == "gm" or best.score == inf:
+        if best.candidate.prior == "gm" or best.score == inf:
             return best
-        phased = best.candidate.varied(prior=f"{best.candidate.prior}+phase")
-        best = self.better(best, (yield phased))
+        if self._has_aids:
+            best = self.better(best, (yield best.candidate.varied(prior=f"{best.candidate.prior}+phase")))
         if "+dark" not in best.candidate.prior:
             return best
         return self.better(
@@ -213,7 +222,7 @@ class Choice:
 
     def _partial_fourier(self, noise_var: float | None) -> Trying[Trial]:
         """From a high variance, a smooth phase fills the missing side. Where it is rough, that invents detail."""
-        patches = f"{patch_prior(self.space)}+dark"
+        patches = f"{patch_priors(self.space)[0]}+dark"
         mirrored = yield Candidate(f"{patches}+phase", noise_var)
         best = yield Candidate("tv", noise_var, follows=("smooth",))
         for prior in (patches, f"{patches}+phase"):
@@ -221,22 +230,22 @@ class Choice:
         return mirrored if self.clearly * mirrored.score < best.score else best
 
     def _tuned(self, best: Trial) -> Trying[Trial]:
-        """Lower the noise level, and then the strength, for as long as unseen measurements are predicted better.
+        """Lower the noise level or the strength, for as long as unseen measurements are predicted better.
 
         The level starts high, since at too low a level BM3D weaves the model's errors into false texture. And fine
         grain looks like noise to any denoiser.
         """
         if not (self.is_open and self.is_rehearsed) or best.candidate.prior == "gm" or best.score == inf:
             return best
-        while (
-            self.better(best, trial := (yield best.candidate.varied(noise_var=best.noise_var * self.quieter))) is trial
-        ):
-            best = trial
-        for strength in () if self.is_named else self.strengths:
-            trial = yield best.candidate.varied(noise_var=best.noise_var, strength=strength)
-            if self.better(best, trial) is best:
-                break
-            best = trial
+        moves = [(self.quieter, 1.0)] + [(1.0, self.weaker)] * (not self.is_named)
+        while moves:
+            trials, last = [], best
+            for level, strength in moves:
+                strength *= last.candidate.strength
+                trials.append((yield last.candidate.varied(noise_var=last.noise_var * level, strength=strength)))
+            best = self.better(last, min(trials, key=lambda trial: trial.score))
+            moves = [move for move, trial in zip(moves, trials, strict=True) if self.better(last, trial) is trial]
+            moves = [move for move in moves if move[1] * best.candidate.strength > self.weakest]
         return best
 
     def _suits(self, stated: Trial) -> bool:

@@ -66,7 +66,7 @@ class Contest:
 
     def _needs_texture(self, standing: Standing) -> bool:
         plan, report = self._planner.plan(self._planner.after(standing.trials)), standing.current.report
-        is_default = self._planner.settings.denoisers is None and not self._planner.is_single
+        is_default = self._planner.settings.denoisers is None and not self._planner.is_plain
         is_plastic = report is not None and report.step.name == "symmetric" and plan.averaging is not None
         return is_default and is_plastic and plan.model.system.traits.keeps_texture and standing.status == "converged"
 

@@ -2,21 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from vamp_recon.arrays import Array, energy
 from vamp_recon.operators.layout import Layout
 
+LEAST_COUNT = 0.5  # what a count of 0 is taken as, so that it has a logarithm
+
 
 def mean_square(residual: Array, y: Array, rows: Array) -> float:
     return energy(residual) / int(rows.sum())
-
-
-class Likelihood(Protocol):
-    def pseudo_data(self, y: Array, fit: Array) -> tuple[Array, Array]:
-        """Values and weights whose weighted squared distance from A x is the likelihood's, near A x = `fit`."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +25,51 @@ class Gaussian:
     shows: bool = False  # the residual can be trusted to cover the model's error
     bound: float | None = None  # from the parts of y that hold little else, in the scan's units
 
-    def pseudo_data(self, y: Array, fit: Array) -> tuple[Array, Array]:
+    def pseudo_data(self, y: Array) -> tuple[Array, Array]:
+        """Values and weights whose weighted squared distance from A x stands for the likelihood."""
         return y, self.weights
+
+
+@dataclass(frozen=True)
+class Transmission(Gaussian):
+    """y = −log(counts/flat), for Poisson counts. `variance` is that of a ray through air."""
+
+    flat: Array | float = 1.0  # counts without the sample
+    unit: float = 1.0  # of y
+    enough: float = 40  # counts, for their own logarithm to be a fair guess at the line integral
+
+    def pseudo_data(self, y: Array) -> tuple[Array, Array]:
+        """The likelihood's expansion about a fit z: z + (μ − counts)/μ, with variance 1/μ, for μ = flat e^(−z)."""
+        counts = self.flat * np.exp(-np.clip(y * self.unit, -30, 30))
+        counts[counts <= 1.001 * LEAST_COUNT] = 0
+        means = _local_means(counts, self.enough)
+        values = (np.log(self.flat / means) + 1 - counts / means) / self.unit
+        return values.astype(y.dtype), self.weights * np.sqrt(means / np.mean(self.flat))
+
+
+@dataclass(frozen=True)
+class Emission(Gaussian):
+    """y is a number of photons, times a gain: its variance is in proportion to its mean, plus the camera's own.
+
+    `variance` is that of a pixel whose mean is 1.
+    """
+
+    gain: float = 1.0  # in y's units, as is the next
+    dark_level: float = 0.0  # the mean at which the photons' variance equals the camera's
+    unit: float = 1.0  # of y
+
+    def pseudo_data(self, y: Array) -> tuple[Array, Array]:
+        means = _local_means(np.maximum(y + self.dark_level, 0) / self.gain, np.inf)
+        return y, self.weights / np.sqrt(means * self.gain * self.unit)
+
+
+def _local_means(counts: Array, enough: float) -> Array:
+    """Each count where it is high, and the mean of its neighbours where it is low; never 0."""
+    from scipy.ndimage import gaussian_filter
+
+    nearby, around = gaussian_filter(counts, 1.0), gaussian_filter(counts, 3.0)
+    nearby += (around - nearby) / (1 + nearby**2)
+    return np.asarray(np.maximum(nearby + (counts - nearby) * (nearby / (nearby + enough)), 0.05))
 
 
 def stated_noise(layout: Layout, noise_var: float | Array | None) -> tuple[float | None, Array]:

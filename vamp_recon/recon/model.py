@@ -32,10 +32,11 @@ class Holdout:
     gain: float  # of the solver's operator over this one
     measure: Callable[[Array, Array, Array], float]  # see `Gaussian.noise_in`
     whiten: Callable[..., Array] | None = None  # so that stripes do not drown the error
+    weights: Array | bool = True
 
     def _misses(self, x: Array) -> Array:
         """0 at the measurements that are not held out."""
-        residual = (self.operator.forward(x) * (self.scale * self.gain) - self.y) * self.held
+        residual = (self.operator.forward(x) * (self.scale * self.gain) - self.y) * (self.held * self.weights)
         return residual if self.whiten is None else self.whiten(residual, rows=self.held)
 
     def error(self, x: Array) -> float:
@@ -121,8 +122,9 @@ class ModelMaker:
                 self._evened = scan.operator, *with_even_columns(scan.operator, self._settings.seed)
             _, evened, probes = self._evened
             scan = replace(scan, operator=evened, as_measured=(evened, scan.as_measured[1]))
-        pseudo_y, weights = likelihood.pseudo_data(scan.y, scan.y)
+        pseudo_y, weights = likelihood.pseudo_data(scan.y)
         scan = replace(scan, y=pseudo_y)
+        noise_weights = weights
         if scan.usable is not None:
             weights = weights * scan.usable
         held, rehearsed = self._held_out(scan, rehearse)
@@ -171,6 +173,7 @@ class ModelMaker:
         fewer, y = self._prepared(scan, weights * ~rehearsed, parts, system)
         scored = rehearsed if scan.usable is None else rehearsed & scan.usable
         unseen = holdout(scan.operator, scan.y, scored, scan.whiten)
+        unseen = replace(unseen, weights=noise_weights.astype(y.real.dtype))
         return replace(model, rehearsal=replace(model, system=fewer, y=y / scale, probes=0, rehearsed=unseen))
 
     def _prepared(self, scan: Scan, weights: Array, parts: int, like: System | None = None) -> tuple[System, Array]:
@@ -184,7 +187,8 @@ class ModelMaker:
         if parts == 2:
             operator, y, rows = OnRealSignals(operator), as_pairs(y), np.stack([rows, rows], -1)
         slot = like is None, isinstance(scan.operator, EvenColumns)
-        key = (scan.operator, scan.whiten, y.dtype, parts, weights.shape, weights.tobytes())
+        support = None if scan.traits.support is None else int(scan.traits.support.sum())
+        key = (scan.operator, support, scan.whiten, y.dtype, parts, weights.shape, weights.tobytes())
         if slot not in self._systems or self._systems[slot][0] != key:
             self._systems[slot] = key, System(operator, scan.traits, rows, y.dtype, self._settings.seed, like)
         return self._systems[slot][1], y

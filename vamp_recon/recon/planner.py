@@ -1,6 +1,7 @@
 """The second stage of a run: its models, the candidate that comes next, and the plan for each."""
 
 from dataclasses import replace
+from functools import partial
 
 from vamp_recon.recon import judge
 from vamp_recon.recon.candidates import NAMED, Candidate, Choice, Trial, Verdict, favourite, ladder_of
@@ -8,6 +9,7 @@ from vamp_recon.recon.mixing import mixes_spikes
 from vamp_recon.recon.model import Model, ModelMaker
 from vamp_recon.recon.plan import Ladder, Plan, is_gaussian, is_pointwise, looks_smooth, make_plan
 from vamp_recon.recon.scan import Scan
+from vamp_recon.recon.solvers.direct import Direct
 from vamp_recon.settings import Settings
 
 _REMOVABLE = 0.3  # of the error that held-out measurements show; the rest is beyond any iteration
@@ -15,12 +17,14 @@ _LEAST_ITERATIONS = 40  # of --max-iter, for a rehearsal; with fewer, each candi
 
 
 class Planner:
-    def __init__(self, scan: Scan, settings: Settings, model_of: ModelMaker) -> None:
+    def __init__(self, scan: Scan, settings: Settings, model_of: ModelMaker, pinned: Candidate | None = None) -> None:
+        self._pinned = pinned
         self.settings, self._scan, self._model_of = settings, scan, model_of
         self.space = scan.operator.space
         named, traits = settings.denoisers, scan.traits
         # The papers' algorithms and schedules are run as they are asked for.
-        self.is_single = settings.algorithm != "cg-vamp" or bool(settings.cg_drop) or settings.switch_at is not None
+        self.is_plain = settings.algorithm != "cg-vamp" or bool(settings.cg_drop) or settings.switch_at is not None
+        self.is_single = self.is_plain or pinned is not None
         is_open = scan.likelihood.variance is None and not scan.likelihood.shows
         # Under a random operator that is solved exactly, VAMP's own variances are true, and so is the residual.
         is_told = traits.looks_random and not (
@@ -62,7 +66,7 @@ class Planner:
     def after(self, trials: tuple[Trial, ...]) -> Candidate | Verdict:
         """The programme is replayed from its start, so that only the trials need saving."""
         if self.is_single:
-            return Verdict(trials[0]) if trials else Candidate(self._only_prior(), self._choice.stated)
+            return Verdict(trials[0]) if trials else self._pinned or Candidate(self._only_prior(), self._choice.stated)
         programme = self._choice.programme()
         try:
             candidate = next(programme)
@@ -81,7 +85,10 @@ class Planner:
         return favourite(self.space, self.is_smooth)
 
     def ladder(self, candidate: Candidate) -> Ladder:
-        return ladder_of(candidate.prior) if candidate.prior != NAMED else self.settings.denoisers or ()
+        if candidate.prior == NAMED:
+            return self.settings.denoisers or ()
+        ladder = ladder_of(candidate.prior)
+        return ("tv", *ladder) if self._pinned and len(ladder) > 1 else ladder  # as its rehearsal began
 
     def plan(self, upcoming: Candidate | Verdict) -> Plan:
         """In a rehearsal a candidate runs its first rung, and leaves the rest to the final run."""
@@ -100,6 +107,9 @@ class Planner:
         plan = make_plan(
             replace(model, noise=noise, strength=model.strength * candidate.strength), ladder, self.settings
         )
+        if (direct := self._scan.direct) and self.settings.algorithm == "linear" and not self.settings.denoisers:
+            halves = partial(direct, replace(self._scan, y=self._scan.y * (self._scan.unit / model.signal_unit)))
+            return replace(plan, solver=Direct(model, halves), ladder=(replace(plan.ladder[0], name="fbp"),))
         if isinstance(upcoming, Verdict):  # steps are small or large beside the error that is really there
             least_error = max(plan.stopping.least_error, _REMOVABLE * upcoming.winner.error_share)
             return replace(plan, stopping=replace(plan.stopping, least_error=least_error))

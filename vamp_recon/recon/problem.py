@@ -10,6 +10,15 @@ from vamp_recon.operators.base import Operator
 
 
 @dataclass(frozen=True)
+class Photons:
+    """In CT, y is −log(counts/`flat`). Elsewhere it is `offset` + `gain` × photons, and those two can be estimated."""
+
+    flat: float | Array | None = None
+    gain: float | None = None
+    offset: float | None = None
+
+
+@dataclass(frozen=True)
 class Problem:
     """y = A x + w. `y` is laid out as by `operator.unpack`. `noise_var` is E|w|²: a number, or broadcastable to y."""
 
@@ -19,6 +28,7 @@ class Problem:
     nonnegative: bool = False
     real: bool = False
     reference: Array | None = None  # in a batch, the y on which corrections that the items share are estimated
+    photons: Photons | None = None  # if y comes from counts
     kept: tuple[slice, ...] = ()  # the part of the operator's signal that is wanted, if not all
 
     def __post_init__(self) -> None:

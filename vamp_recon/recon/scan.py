@@ -22,7 +22,8 @@ class Traits:
     holdout_shape: Shape | None = None  # measurements are held out together along the axes that are 1 here
     rehearsed: Array | None = None  # a mask of those on which to judge an image's priors, if not a random tenth
     rehearses: bool = True  # holding measurements out leaves a problem like the real one
-    has_phase: bool = False  # its images tend to have a smooth phase and an empty background
+    has_background: bool = False  # its images tend to be empty around the object
+    has_phase: bool = False  # and to have a smooth phase
     keeps_texture: bool = False  # its readers look for faint detail, so a run ends on a linear step
     is_one_sided: bool = False  # as under partial Fourier, where only that phase can fill the other side
 
@@ -40,4 +41,5 @@ class Scan:
     usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
     whiten: Callable[..., Array] | None = None  # of (values, rows=those in use); self-adjoint
     output: Callable[[Array], Array] = lambda signal: signal  # the signal that was asked for, from the operator's
+    direct: Callable[["Scan"], tuple[Array, Array]] | None = None  # see `Direct`
     notes: tuple[str, ...] = ()  # what was done, for the user

@@ -1,4 +1,4 @@
-"""BM3D's sizes and block transforms."""
+"""BM3D's and BM4D's sizes and block transforms."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ REACH = 16  # a match lies from REACH before its reference block to REACH - 1 af
 WINDOW = 2 * REACH
 CANDIDATES = WINDOW * WINDOW
 OUTSIDE = 1e15  # stands for pixels beyond the image, so that no block which leaves it is matched
+CUBE, CUBE_REACH = 4, (4, 4, 8)  # BM4D: as many values as a block, and as many candidates, 16 along a row
 KAISER = np.kaiser(BLOCK, 2.0)
 
 
@@ -27,6 +28,8 @@ class Profile:
 
 FULL = Profile(step=3, hard_group=16, wiener_group=16, rematch=True)
 FAST = Profile(step=4, hard_group=16, wiener_group=16, rematch=False)
+CUBES = Profile(step=2, hard_group=16, wiener_group=32, rematch=True, threshold=2.7, wiener_noise=0.55)
+FAST_CUBES = Profile(step=3, hard_group=16, wiener_group=16, rematch=False, threshold=2.7, wiener_noise=0.55)
 
 
 def _unit_rows(matrix: Array) -> Array:
@@ -45,3 +48,5 @@ def _bior15() -> Array:
 
 BIOR = _unit_rows(_bior15())
 DCT = _unit_rows(np.cos(np.pi / BLOCK * np.outer(np.arange(BLOCK), np.arange(BLOCK) + 0.5)))
+CUBE_HAAR = _unit_rows(np.array([[1.0, 1, 1, 1], [1, 1, -1, -1], [1, -1, 0, 0], [0, 0, 1, -1]]))
+CUBE_DCT = _unit_rows(np.cos(np.pi / CUBE * np.outer(np.arange(CUBE), np.arange(CUBE) + 0.5)))

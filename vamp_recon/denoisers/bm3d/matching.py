@@ -21,22 +21,52 @@ from vamp_recon.compiled.lanes import (
     minimum,
     store,
 )
-from vamp_recon.denoisers.bm3d.geometry import BLOCK, CANDIDATES, REACH, WINDOW
+from vamp_recon.denoisers.bm3d.geometry import BLOCK, CANDIDATES, CUBE, CUBE_REACH, REACH, WINDOW
 
 _BUCKETS = 4 * WIDTH
-_ITSELF = REACH * WINDOW + REACH
 _FAR = 3e38
 
 
-def match(tile: Array, rows: int, columns: int, step: int, group: int) -> Array:
-    """Flat positions in the tile, shaped (rows, columns, group), nearest first. Each reference leads its group."""
-    starts = step * np.arange(columns)
-    edges = np.union1d(starts, starts + BLOCK)
-    spans = np.searchsorted(edges, np.stack([starts, starts + BLOCK], axis=1))
-    matches = np.empty((rows, columns, group), np.int32)
+def match(tile: Array, counts: tuple[int, ...], step: int, group: int) -> Array:
+    """Flat positions in the tile, shaped (rows of references, references in a row, group), nearest first.
+
+    `counts` are the references along each axis. Each reference leads its group.
+    """
+    side, reach = (BLOCK, (REACH, REACH)) if tile.ndim == 2 else (CUBE, CUBE_REACH)
+    starts, strides = step * np.arange(counts[-1]), np.array(tile.strides) // tile.itemsize
+    edges = np.union1d(starts, starts + side)
+    spans = np.searchsorted(edges, np.stack([starts, starts + side], axis=1))
+    tops = step * strides[:-1] @ np.indices(counts[:-1]).reshape(tile.ndim - 1, -1)
+    offsets = strides @ np.indices([2 * each for each in reach]).reshape(tile.ndim, -1)
+    itself = int(np.ravel_multi_index(reach, [2 * each for each in reach]))
+    matches = np.empty((len(tops), counts[-1], group), np.int32)
     strips, keys, shortlist = (aligned_zeros(count * CANDIDATES) for count in (BLOCK, 1, 2))
-    _match(tile.ravel(), tile.shape[1], step, edges, spans, strips, keys, shortlist, matches)
+    _match(tile.ravel(), strides, tops, offsets, itself, step, edges, spans, strips, keys, shortlist, matches)
     return matches
+
+
+@helper
+def _slab_distances(tile: Array, strides: Array, corner: int, width: int, strips: Array, slot: int) -> None:
+    """As `_strip_distances`, in a volume. Each row that is loaded serves four displacements."""
+    deep, stride = strides[0], strides[1]
+    for behind in range(2 * CUBE_REACH[0]):
+        for down in range(0, 2 * CUBE_REACH[1], 4):
+            sum0 = sum1 = sum2 = sum3 = full(0.0)
+            for column in range(corner, corner + width):
+                for plane in range(CUBE):
+                    reference = column + (CUBE_REACH[0] + plane) * deep + CUBE_REACH[1] * stride + CUBE_REACH[2]
+                    moved = column + (behind + plane) * deep + down * stride
+                    row0, row1, row2 = load(tile, moved), load(tile, moved + stride), load(tile, moved + 2 * stride)
+                    for row in range(CUBE):
+                        pixel, row3 = load_one(tile, reference + row * stride), load(tile, moved + (row + 3) * stride)
+                        sum0, sum1 = sum0 + (row0 - pixel) * (row0 - pixel), sum1 + (row1 - pixel) * (row1 - pixel)
+                        sum2, sum3 = sum2 + (row2 - pixel) * (row2 - pixel), sum3 + (row3 - pixel) * (row3 - pixel)
+                        row0, row1, row2 = row1, row2, row3
+            at = slot + (behind * 2 * CUBE_REACH[1] + down) * WIDTH
+            store(strips, at, sum0)
+            store(strips, at + WIDTH, sum1)
+            store(strips, at + 2 * WIDTH, sum2)
+            store(strips, at + 3 * WIDTH, sum3)
 
 
 @helper
@@ -119,7 +149,10 @@ def _shortlist(keys: Array, group: int, shortlist: Array) -> int:
 @kernel
 def _match(
     tile: Array,
-    stride: int,
+    strides: Array,
+    tops: Array,
+    offsets: Array,
+    itself: int,
     step: int,
     edges: Array,
     spans: Array,
@@ -132,19 +165,21 @@ def _match(
     labels = shortlist.view(np.int32)
     ranked = np.zeros(CANDIDATES, np.int32)
     for row in range(rows):
-        top, ready = row * step * stride, 0
+        top, ready = tops[row], 0
         for column in range(columns):
             first, last = spans[column, 0], spans[column, 1]
             for strip in range(ready, last):
-                width = edges[strip + 1] - edges[strip]
-                _strip_distances(tile, stride, top + edges[strip], width, strips, strip % BLOCK * CANDIDATES)
+                width, slot = edges[strip + 1] - edges[strip], strip % BLOCK * CANDIDATES
+                if len(strides) == 2:
+                    _strip_distances(tile, strides[0], top + edges[strip], width, strips, slot)
+                else:
+                    _slab_distances(tile, strides, top + edges[strip], width, strips, slot)
             ready = last
             _block_keys(strips, first, last, keys, shortlist)
-            keys[_ITSELF] = 0.0  # the reference leads even where others equal it, so every pixel is covered
+            keys[itself] = 0.0  # the reference leads even where others equal it, so every pixel is covered
             count = _shortlist(keys, group, shortlist)
             for index in range(count):
                 ranked[_rank(shortlist, count, index)] = labels[index] & (CANDIDATES - 1)
-            ranked[0] = _ITSELF
+            ranked[0] = itself
             for member in range(group):
-                label = ranked[member]
-                matches[row, column, member] = top + column * step + label // WINDOW * stride + label % WINDOW
+                matches[row, column, member] = top + column * step + offsets[ranked[member]]

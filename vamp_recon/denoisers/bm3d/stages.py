@@ -1,101 +1,113 @@
-"""BM3D on a whole image: scaling, padding, tiles and the two stages."""
+"""BM3D on a whole image, and BM4D on a whole volume: scaling, padding, tiles and the two stages."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from vamp_recon import threads
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.compiled.lanes import WIDTH
-from vamp_recon.denoisers.bm3d.filtering import filter_tile
-from vamp_recon.denoisers.bm3d.geometry import BLOCK, FULL, OUTSIDE, REACH, WINDOW, Profile
+from vamp_recon.denoisers.bm3d import blocks, cubes
+from vamp_recon.denoisers.bm3d.geometry import BLOCK, CUBE, CUBE_REACH, CUBES, FULL, OUTSIDE, REACH, Profile
 from vamp_recon.denoisers.bm3d.matching import match
 
-_TILE = 144  # the most pixels between a tile's first and last reference; its buffers then stay in cache
-_SMALLEST = 16  # leaves every reference more candidates than a group needs
+
+@dataclass(frozen=True)
+class _Patch:
+    side: int
+    reach: Shape
+    tile: Shape  # the most pixels between a tile's first and last reference; its buffers then stay in cache
+    smallest: Shape  # leaves every reference more candidates than a group needs
+    filter_tile: Callable[[Array, Array | None, Array, float], tuple[Array, Array]]
+
+
+_BLOCKS = _Patch(BLOCK, (REACH, REACH), (144, 144), (16, 16), blocks.filter_tile)
+_CUBES = _Patch(CUBE, CUBE_REACH, (32, 32, 72), (CUBE, 8, 12), cubes.filter_tile)
 
 
 @dataclass(frozen=True)
 class _Tile:
-    rows: int  # of reference blocks
-    columns: int
-    region: tuple[slice, slice]  # in the framed image: the references, their windows, and slack up to WIDTH
+    counts: Shape  # of references along each axis
+    region: tuple[slice, ...]  # in the framed image: the references, their windows, and slack up to WIDTH
 
 
 def bm3d(image: Array, sigma: float, profile: Profile = FULL) -> Array:
     """Denoise a real 2-D image of any size and scale, whose white noise has standard deviation `sigma`."""
-    if image.ndim != 2 or not np.isfinite(image).all() or not 0 <= sigma < np.inf:
-        raise ValueError("BM3D needs a finite 2-D image and a finite sigma of at least 0")
+    return _denoised(image, sigma, profile, _BLOCKS)
+
+
+def bm4d(volume: Array, sigma: float, profile: Profile = CUBES) -> Array:
+    """The same for a real 3-D volume. One that is thinner than a cube is denoised plane by plane."""
+    if volume.ndim != 3:
+        raise ValueError("BM4D needs a 3-D volume")
+    planes = np.moveaxis(volume, thinnest := int(np.argmin(volume.shape)), 0)
+    result = (
+        np.stack([bm3d(plane, sigma) for plane in planes])
+        if len(planes) < CUBE
+        else _denoised(planes, sigma, profile, _CUBES)
+    )
+    return np.ascontiguousarray(np.moveaxis(result, 0, thinnest))
+
+
+def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch) -> Array:
+    if image.ndim != len(patch.reach) or not np.isfinite(image).all() or not 0 <= sigma < np.inf:
+        raise ValueError(
+            f"block matching needs finite values in {len(patch.reach)} axes, and a finite sigma of at least 0"
+        )
     mean = float(image.mean(dtype=np.float64))
     centred = image - mean
     if sigma <= 1e-7 * float(np.abs(centred).max()):  # the noise is below what float32 resolves
         return image.copy()
-    extra = [(0, _fitted(length, profile.step) - length) for length in image.shape]
-    noisy = np.pad((centred / sigma).astype(np.float32, copy=False), extra, mode="symmetric")
-    tiles, frame = _tiles(noisy.shape, profile.step), _framed(noisy)
+    # The last reference must end on the edge.
+    shape = tuple(n + -(n - patch.side) % profile.step for n in map(max, image.shape, patch.smallest))
+    extra = [(0, length - own) for length, own in zip(shape, image.shape, strict=True)]
+    inside = tuple(slice(reach, reach + length) for reach, length in zip(patch.reach, shape, strict=True))
+    tiles = _tiles(shape, profile.step, patch)
     matches: dict[int, Array] = {}
 
+    def filled(value: float) -> Array:
+        lengths = np.add(shape, np.multiply(patch.reach, 2))
+        return np.full((*lengths[:-1], lengths[-1] + WIDTH), value, np.float32)
+
+    def framed(values: Array) -> Array:
+        (frame := filled(OUTSIDE))[inside] = values
+        return frame
+
+    def aggregated(stage: Callable[[int], tuple[Array, Array]]) -> Array:
+        """The weighted mean of what `stage` filters in each tile."""
+        numerator, denominator = filled(0), filled(0)
+        for tile, (sums, weights) in zip(tiles, threads.in_order(stage, range(len(tiles))), strict=True):
+            numerator[tile.region] += sums
+            denominator[tile.region] += weights
+        return numerator[inside] / denominator[inside]
+
     def hard_stage(index: int) -> tuple[Array, Array]:
-        tile = tiles[index]
-        values = np.ascontiguousarray(frame[tile.region])
-        matches[index] = match(values, tile.rows, tile.columns, profile.step, profile.hard_group)
-        return filter_tile(values, None, matches[index], profile.threshold**2)
+        values = np.ascontiguousarray(noisy[tiles[index].region])
+        found = match(values, tiles[index].counts, profile.step, profile.hard_group)
+        if not profile.rematch:
+            matches[index] = found
+        return patch.filter_tile(values, None, found, profile.threshold**2)
 
     def wiener_stage(index: int) -> tuple[Array, Array]:
-        tile, found = tiles[index], matches[index]
-        guide = np.ascontiguousarray(pilot[tile.region])
-        if profile.rematch:
-            found = match(guide, tile.rows, tile.columns, profile.step, profile.wiener_group)
-        return filter_tile(frame[tile.region], guide, found, profile.wiener_noise)
+        tile, guide = tiles[index], np.ascontiguousarray(pilot[tiles[index].region])
+        found = match(guide, tile.counts, profile.step, profile.wiener_group) if profile.rematch else matches[index]
+        return patch.filter_tile(noisy[tile.region], guide, found, profile.wiener_noise)
 
-    pilot = _framed(_aggregated(hard_stage, tiles, noisy.shape))
-    result = _aggregated(wiener_stage, tiles, noisy.shape)
-    return result[: image.shape[0], : image.shape[1]].astype(centred.dtype, copy=False) * sigma + mean
+    noisy = framed(np.pad((centred / sigma).astype(np.float32, copy=False), extra, mode="symmetric"))
+    pilot = framed(aggregated(hard_stage))
+    return aggregated(wiener_stage)[tuple(map(slice, image.shape))].astype(centred.dtype, copy=False) * sigma + mean
 
 
-def _fitted(length: int, step: int) -> int:
-    """The next length at which the last reference block ends on the edge."""
-    length = max(length, _SMALLEST)
-    return length + -(length - BLOCK) % step
-
-
-def _tiles(shape: tuple[int, ...], step: int) -> list[_Tile]:
-    def runs(length: int, multiple: int) -> list[tuple[int, slice]]:
-        starts = np.arange(0, length - BLOCK + 1, step)
-        parts = np.array_split(starts, -(-length // _TILE))
-        sizes = [int(part[-1] - part[0]) + BLOCK + WINDOW for part in parts]
+def _tiles(shape: Shape, step: int, patch: _Patch) -> list[_Tile]:
+    def runs(axis: int) -> list[tuple[int, slice]]:
+        starts, multiple = np.arange(0, shape[axis] - patch.side + 1, step), WIDTH if axis == len(shape) - 1 else 1
+        parts = np.array_split(starts, -(-shape[axis] // patch.tile[axis]))
+        sizes = [int(part[-1] - part[0]) + patch.side + 2 * patch.reach[axis] for part in parts]
         return [
             (len(part), slice(part[0], part[0] + size + -size % multiple))
             for part, size in zip(parts, sizes, strict=True)
         ]
 
-    return [
-        _Tile(rows, columns, (down, across))
-        for rows, down in runs(shape[0], 1)
-        for columns, across in runs(shape[1], WIDTH)
-    ]
-
-
-def _frame_for(shape: tuple[int, ...], fill: float) -> Array:
-    return np.full((shape[0] + WINDOW, shape[1] + WINDOW + WIDTH), fill, np.float32)
-
-
-def _inside(shape: tuple[int, ...]) -> tuple[slice, slice]:
-    return np.s_[REACH : REACH + shape[0], REACH : REACH + shape[1]]
-
-
-def _framed(image: Array) -> Array:
-    frame = _frame_for(image.shape, OUTSIDE)
-    frame[_inside(image.shape)] = image
-    return frame
-
-
-def _aggregated(stage: Callable[[int], tuple[Array, Array]], tiles: list[_Tile], shape: tuple[int, ...]) -> Array:
-    """The weighted mean of the blocks that `stage` filters in each tile."""
-    outcomes = threads.in_order(stage, range(len(tiles)))
-    numerator, denominator = _frame_for(shape, 0), _frame_for(shape, 0)
-    for tile, (sums, weights) in zip(tiles, outcomes, strict=True):
-        numerator[tile.region] += sums
-        denominator[tile.region] += weights
-    return numerator[_inside(shape)] / denominator[_inside(shape)]
+    return [_Tile(*zip(*each, strict=True)) for each in product(*map(runs, range(len(shape))))]

@@ -52,6 +52,8 @@ def export(
         raise InputError(f"{file.path} holds no items")
     if part == "error" and not file.has("x_error"):
         raise InputError(f"{file.path} holds no error map; run again with --error-map")
+    if item is not None and file.is_batch and not file.has_item_axis:
+        raise InputError(f"--item picks from a batch, but {file.path} holds one volume")
     if window is not None and (len(window) != 2 or window[0] >= window[1]):
         raise InputError("--window must be LOW,HIGH")
     selection = Selection(file, None if item is None else file.position(item), part, window)

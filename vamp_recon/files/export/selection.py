@@ -29,7 +29,9 @@ class Selection:
     def plane_shape(self) -> Shape:
         """A picture with its colours, or a whole 1-D signal."""
         space = self.file.space
-        return space.shape if space.colour_axis is not None else space.shape[-2:]
+        return self.file.values("x").shape[
+            -(len(space.shape) if space.colour_axis is not None else min(len(space.shape), 2)) :
+        ]
 
     @property
     def leading(self) -> Shape:

@@ -14,6 +14,10 @@ _GOLDEN_STEPS = np.pi * np.array([0.6180340, 0.3819660, 0.7639320])
 def radians(angles: Array, unit: str, name: str = "/operator/angle_unit") -> Array:
     """The angles in radians, unless they are plainly in the other unit than `unit` says."""
     reach, angles = float(abs(angles).max()), angles.astype(float)
+    if len(angles) > 1 and np.ptp(angles) == 0:
+        raise InputError(
+            f"the angles are all {angles[0]:g}, so the scan has one view; give the real ones (see --angles)"
+        )
     if unit in ("degrees", "degree", "deg"):
         if len(angles) > 7 and np.ptp(angles) > 1.5 and reach < 2.01 * np.pi:
             raise InputError(f"{name} says degrees, but the angles only reach {reach:.4g}; they look like radians")

@@ -1,111 +1,152 @@
-"""The faults of a real detector that a run corrects, and the noise in a sinogram."""
+"""The faults of a real detector and a real sample that a run corrects."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, wraps
+from math import ceil, hypot
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.instruments.base import Correction, listed
 from vamp_recon.instruments.ct import sinogram
 from vamp_recon.instruments.ct.rings import StripeFilter
 from vamp_recon.instruments.outliers import left_out
-from vamp_recon.operators.base import Operator
-from vamp_recon.operators.radon import Radon
+from vamp_recon.operators.cone import Cone
+from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.recon.scan import Scan
 
-_LEAST_VIEWS, _LEAST_DETECTORS = 8, 24  # with fewer, a fault cannot be told from the object
-_ERROR_RUN = 5
+LEAST_VIEWS, LEAST_COLUMNS = 8, 24  # with fewer, a fault cannot be told from the object
+_WIDTHS = 1.25, 2.5  # the least and the most that a wide sample is taken to be, over the field
+
+Outcome = tuple[Scan, str] | None
 
 
-def estimate_noise(_: Operator, y: Array) -> float | None:
-    if y.shape[1] < _LEAST_DETECTORS:
+def _on_sinograms(correct: Callable[[Scan, Tomograph, Array], Outcome]) -> Callable[[Scan], Outcome]:
+    """`correct` also gets the scanner and y as (rows, views, columns), if faults can be told in them."""
+
+    @wraps(correct)
+    def checked(scan: Scan) -> Outcome:
+        scanner = scan.operator
+        assert isinstance(scanner, Tomograph)
+        if scan.y.dtype.kind == "c" or len(scanner.angles) < LEAST_VIEWS or scanner.columns < LEAST_COLUMNS:
+            return None
+        return correct(scan, scanner, scanner.as_stack(scan.y))
+
+    return checked
+
+
+@_on_sinograms
+def _leave_out_bad_columns(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    bad = np.array([sinogram.bad_columns(row, scanner.centre) for row in stack])
+    bad[bad.mean(axis=1) >= 0.25] = False
+    if not bad.any():
         return None
-    if len(y) >= _LEAST_VIEWS:  # stripes are accounted for apart
-        y = (y - y.mean(axis=0)) * (len(y) / (len(y) - 1)) ** 0.5
-    return sum(sinogram.roughness(part) for part in (y.real, y.imag)) or None
-
-
-def noise_in(residual: Array, y: Array, rows: Array) -> float:
-    """Over the rays that cross the object, and over runs of detectors if that shows more.
-
-    Beam hardening and edge fringes are absent from air, and are not white.
-    """
-    weights, run = np.minimum(abs(y), np.quantile(abs(y), 0.9)) * rows + 1e-20, min(_ERROR_RUN, y.shape[1])
-    sums = sliding_window_view(residual, run, axis=1).sum(axis=-1)
-    singly = np.average(abs(residual) ** 2, weights=weights)
-    return float(max(singly, np.average(abs(sums) ** 2, weights=weights[:, run // 2 :][:, : sums.shape[1]]) / run))
-
-
-def _judged_geometry(scan: Scan) -> Radon | None:
-    """The operator, if the sinogram is one in which faults can be told."""
-    views, detectors = scan.y.shape
-    assert isinstance(scan.operator, Radon)
-    return (
-        scan.operator if scan.y.dtype.kind != "c" and views >= _LEAST_VIEWS and detectors >= _LEAST_DETECTORS else None
+    y = np.array([sinogram.bridge_columns(row, own) if own.any() else row for row, own in zip(stack, bad, strict=True)])
+    places = (
+        np.flatnonzero(bad) if len(bad) == 1 else [f"{column} of row {row}" for row, column in np.argwhere(bad)[:9]]
     )
+    note = f"left out {bad.sum()} dead or faulty detector column(s): {listed(places)}"
+    return replace(scan, y=scanner.from_stack(y), usable=scanner.from_stack(~bad[:, None])), note
 
 
-def _leave_out_bad_columns(scan: Scan) -> tuple[Scan, str] | None:
-    if (radon := _judged_geometry(scan)) is None:
+@_on_sinograms
+def _leave_out_zingers(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    wild, medians = map(np.array, zip(*map(sinogram.zingers, stack), strict=True))
+    for pair in (np.s_[1:], np.s_[:-1]) if len(stack) > 2 else ():  # the sample's own detail goes on into the next row
+        other = np.s_[:-1] if pair.start else np.s_[1:]
+        wild[pair] &= (stack - medians)[other] * np.sign(stack - medians)[pair] < 0.4 * abs(stack - medians)[pair]
+    return left_out(scan, scanner.from_stack(wild), "as zingers", scanner.from_stack(medians))
+
+
+def _air_levels(scanner: Tomograph, profile: Array) -> list[float | None]:
+    """In an offset scan the end near the axis lies in the sample by design, and so takes the other's level."""
+    levels = sinogram.air_levels(profile)
+    return [levels[scanner.centre < scanner.columns / 2]] * 2 if scanner.is_offset else levels
+
+
+@_on_sinograms
+def _steady_the_beam(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    if scanner.is_offset or (drift := sinogram.beam_drift(stack.mean(axis=0), not isinstance(scanner, Cone))) is None:
         return None
-    bad = sinogram.bad_columns(scan.y, radon.centre)
-    if not 0 < bad.sum() < len(bad) / 4:
+    steadied = stack - drift[:, None].astype(stack.dtype)
+    if None in sinogram.air_levels(steadied.mean(axis=0)):
         return None
-    note = f"left out {bad.sum()} dead or faulty detector column(s): {listed(np.flatnonzero(bad))}"
-    return replace(scan, y=sinogram.bridge_columns(scan.y, bad), usable=~bad), note
+    size, view = np.ptp(drift) * scan.unit, np.argmax(abs(drift))
+    note = f"evened out a beam whose strength changed by {size:.3g} in the line integrals, most at view {view}"
+    return replace(scan, y=scanner.from_stack(steadied)), note
 
 
-def _leave_out_zingers(scan: Scan) -> tuple[Scan, str] | None:
-    if _judged_geometry(scan) is None:
-        return None
-    wild, medians = sinogram.zingers(scan.y)
-    return left_out(scan, wild, "as zingers", medians)
+def _within(radius: float, shape: Shape) -> Array:
+    down, across = (np.arange(length) - (length - 1) / 2 for length in shape[-2:])
+    return np.broadcast_to(np.hypot(down[:, None], across) <= radius, shape)
 
 
-def _widen(scan: Scan) -> tuple[Scan, str] | None:
-    if (radon := _judged_geometry(scan)) is None or not radon.shape_is_default:
-        return None
-    levels = sinogram.air_levels(scan.y)
-    if None not in levels or sinogram.fills_only_the_square(scan.y - sinogram.air_offset(scan.y, levels), radon.angles):
-        return None
-    wider = _widened(radon)
-    margin = (wider.signal_shape[0] - scan.y.shape[1]) // 2
-    inside = tuple(slice(margin, margin + length) for length in radon.signal_shape)
-    note = "the object is wider than the detector, so the image is trustworthy only near the axis"
+@_on_sinograms
+def _fit_the_grid(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    """Solve for all of the sample that the rays cross, and for nothing else."""
+    profile, shape, field = stack.mean(axis=0), scanner.signal_shape, scanner.field_radius
+    levels, causes, radius = _air_levels(scanner, profile), [], hypot(*shape[-2:]) / 2
+    offsets, planes, sides = sinogram.air_offset(profile, levels), 0, 0
+    if scanner.shape_is_default and not sinogram.fills_only_the_square(profile - offsets, scanner.angles):
+        radius = field + 1
+        if None in levels:
+            radius = field * float(
+                np.clip(sinogram.sample_radius(profile, scanner.centre) / scanner.reach + 0.02, *_WIDTHS)
+            )
+            radius = min(radius, 0.7 * scanner.source_distance / scanner.voxel - 1)
+            sides, causes = max(ceil(radius - shape[-1] / 2), 0), ["wider"]
+    if isinstance(scanner, Cone) and len(shape) == 3 and stack[[0, -1]].mean(axis=(1, 2)).max() > 0.05 * stack.mean():
+        heights = np.array(scanner.planes_seen((-0.5, scanner.rows - 0.5), min(radius, field + sides)))
+        planes = max(ceil(abs(heights - scanner.height).max() - shape[0] / 2 - 0.01), 0)
+        causes += ["longer"] * (planes > 0)
+    margins = (planes, sides, sides)[-len(shape) :]
+    grown = _regridded(scanner, tuple(n + 2 * more for n, more in zip(shape, margins, strict=True)))
+    inside = tuple(slice(more, more + n) for n, more in zip(shape, margins, strict=True))
+    seen = _within(field if sides else np.inf, shape)
+    note = f"the sample is {' and '.join(causes)} than the detector sees, so a larger grid was solved for" * bool(
+        causes
+    )
+    note += "; values depend a little on its unseen part, and are 0 outside the measured field" * bool(sides)
     return replace(
-        scan, operator=wider, as_measured=(wider, scan.as_measured[1]), output=lambda x: scan.output(x[inside])
+        scan,
+        operator=grown,
+        as_measured=(grown, scan.as_measured[1]),
+        traits=replace(scan.traits, support=_within(radius, grown.signal_shape)),
+        output=lambda x: scan.output(x[inside] * seen),
     ), note
 
 
 @lru_cache(1)  # so that the slices of a batch share it, and its set-up
-def _widened(radon: Radon) -> Radon:
-    detectors = radon.measurement_shape[1]
-    side = detectors + 2 * (detectors // 4)
-    return Radon(radon.angles, detectors, radon.centre, (side, side))
+def _regridded(scanner: Tomograph, shape: Shape) -> Tomograph:
+    return scanner if shape == scanner.signal_shape else scanner.changed(shape)
 
 
-def _subtract_air(scan: Scan) -> tuple[Scan, str] | None:
-    if _judged_geometry(scan) is None or not (offset := sinogram.air_offset(scan.y, sinogram.air_levels(scan.y))).any():
+@_on_sinograms
+def _subtract_air(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    profile = stack.mean(axis=0)
+    if not (offset := sinogram.air_offset(profile, _air_levels(scanner, profile))).any():
         return None
     left, right = offset[[0, -1]].astype(float) * scan.unit
-    note = f"subtracted the level that air has at the detector's ends, {left:.3g} and {right:.3g}"
-    return replace(scan, y=scan.y - offset), note
+    return replace(
+        scan, y=scan.y - offset
+    ), f"subtracted the level that air has at the detector's ends, {left:.3g} and {right:.3g}"
 
 
-def _discount_stripes(scan: Scan) -> tuple[Scan, str] | None:
-    if (radon := _judged_geometry(scan)) is None or (
-        stripes := StripeFilter.fit(scan.y[None], radon.centre, 0)
-    ) is None:
+@_on_sinograms
+def _discount_stripes(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    if (stripes := StripeFilter.fit(stack[:: len(stack) // 16 + 1], scanner.centre, scanner.view_axis)) is None:
         return None
-    return replace(scan, whiten=stripes), f"weighted what all views share by {stripes.weights}, against ring artefacts"
+    widest = 2 ** max(at for at, weight in enumerate(stripes.weights) if weight < 1)
+    note = f"discounted stripes up to {widest} column(s) wide and {1 / min(stripes.weights):g} times the rest, against ring artefacts"
+    return replace(scan, whiten=stripes), note
 
 
 CORRECTIONS = (
     Correction("columns", _leave_out_bad_columns),
     Correction("outliers", _leave_out_zingers),
-    Correction("truncation", _widen),
+    Correction("beam", _steady_the_beam),
+    Correction("truncation", _fit_the_grid),
     Correction("air", _subtract_air),
     Correction("rings", _discount_stripes),
 )

@@ -1,57 +1,55 @@
-"""The kind `radon`: parallel-beam CT."""
+"""The kind `radon`: parallel-beam CT, of a slice or of a stack of them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from vamp_recon.errors import InputError
-from vamp_recon.instruments.base import Fields, Instrument, Simulation
-from vamp_recon.instruments.ct import corrections, tomography
-from vamp_recon.instruments.ct.angles import radians
-from vamp_recon.instruments.reading import Context, Reading, shared
+from vamp_recon.instruments.base import Fields, Simulation
+from vamp_recon.instruments.ct import common
+from vamp_recon.instruments.reading import Context, Reading, Slab, shared
+from vamp_recon.instruments.request import Request
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.radon import Radon
-from vamp_recon.recon.scan import Traits
 
 
 def read(context: Context) -> Reading:
-    fields, y = context.fields, context.y
-    unit = fields.field("angle_unit", "; set it to degrees or radians").word()
-    angles, centre = (
-        radians(fields.field("angles").vector(real=True), unit),
-        fields.optional("centre") or fields.optional("center"),
+    angles, centre = common.orbit(context, -2, "detectors")
+    is_volume, y = context.axes == ("z", "y", "x"), context.y
+    if is_volume and y.ndim < 3:
+        raise InputError(f"/y has shape {y.shape}, but with the axes z,y,x it needs (slices, views, detectors)")
+    scanner = Radon(
+        angles, y.shape[-1], centre, context.shape(), y.shape[-3] if is_volume else None, context.number("pitch")
     )
-    if y.ndim < 2 or y.shape[-2] != len(angles):
-        mend = "; swap its axes, or pass --column-major" if y.shape[-1:] == (len(angles),) else ""
-        raise InputError(
-            f"/y has shape {y.shape}, but needs ({len(angles)}, detectors) to match /operator/angles{mend}"
-        )
-    return shared(context, Radon(angles, y.shape[-1], centre.scalar() if centre else None, context.shape()))
 
+    def slab(planes: range) -> Slab:
+        plane = None if scanner.shape_is_default else scanner.signal_shape[1:]
+        part = Radon(angles, scanner.columns, centre, plane, len(planes), context.number("pitch"))
+        return Slab(part, planes, (slice(planes.start, planes.stop), slice(None), slice(None)))
 
-def traits(operator: Radon) -> Traits:
-    return Traits(
-        looks_random=False,
-        shift_invariant=True,
-        may_miss_pixels=True,
-        holdout_shape=(len(operator.angles), 1),
-        rehearsed=(np.argsort(np.argsort(operator.angles % np.pi)) % 10 == 5)[:, None],
-    )
+    return replace(shared(context, scanner), slab=slab if is_volume else None)
 
 
 def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
-    degrees = np.linspace(0, 180, design.count(max(design.plane())), endpoint=False)
-    operator = Radon(np.deg2rad(degrees), int(math.hypot(*design.shape)) + 3, shape=design.shape)
-    return {"angles": degrees, "angle_unit": "degrees", "shape": design.shape}, operator
+    slices, plane = (design.shape[0], design.shape[1:]) if len(design.shape) == 3 else (None, design.plane())
+    degrees = np.linspace(0, 180, design.count(max(plane)), endpoint=False)
+    operator = Radon(np.deg2rad(degrees), int(math.hypot(*plane)) + 3, None, plane, slices)
+    return {
+        "angles": degrees,
+        "angle_unit": "degrees",
+        "shape": design.shape,
+        "axes": ",".join(operator.space.axes),
+    }, operator
 
 
-INSTRUMENT = Instrument(
-    read,
-    traits,
-    corrections.CORRECTIONS,
-    corrections.estimate_noise,
-    corrections.noise_in,
-    simulations={"radon": Simulation(simulate, 0.25)},
-    import_from=tomography.import_from,
-)
+def import_from(request: Request) -> Fields | None:
+    """Any raw CT scan, whatever its beam."""
+    from vamp_recon.instruments.ct.importing import problem_of
+    from vamp_recon.instruments.ct.sources import raw_scan
+
+    return None if (raw := raw_scan(request)) is None else problem_of(raw, request)
+
+
+INSTRUMENT = replace(common.instrument("radon", read, Simulation(simulate, 0.25)), import_from=import_from)

@@ -8,7 +8,7 @@ import scipy.fft
 from vamp_recon.arrays import Array
 
 _OCTAVES = 5  # of detail along the detector: stripes from one column wide to about 16
-_CLEAR = 3  # times the power that the sample and the noise account for
+_CLEAR = 2  # times the size that the sample and the noise account for
 _LEAST_WEIGHT = 2**-5
 
 
@@ -32,23 +32,23 @@ class StripeFilter:
         What the views share is the sample's too. But its slow changes from view to view are about as strong, and hold
         no stripes; and a round, centred sample looks the same on both sides of the axis, which stripes do not.
         """
-        from scipy.ndimage import map_coordinates
+        from scipy.ndimage import gaussian_filter1d, map_coordinates
 
-        columns = np.arange(stack.shape[-1])
-        slowest = scipy.fft.dct(stack.astype(float), axis=1, norm="ortho")[:, :5]
-        spectra, octaves, weights = scipy.fft.dct(slowest), _octaves(len(columns)), []
+        columns, ratios = np.arange(stack.shape[-1]), []
+        finer = scipy.fft.dct(stack.astype(float), axis=1, norm="ortho")[:, :5]
         mirrored = 2 * centre - columns
         paired = (mirrored >= 0) & (mirrored <= columns[-1])
         for octave in range(_OCTAVES):
-            band = scipy.fft.idct(spectra * (octaves == octave))
+            coarser = gaussian_filter1d(finer, 0.8 * 2**octave, axis=-1, mode="nearest")
+            band, finer = np.diff(finer - coarser, 2, prepend=0, append=0), coarser
             shared, changing = np.median(abs(band[:, 0])), np.median(abs(band[:, 1:]))
             if paired.mean() > 0.5:
                 opposite = np.array([map_coordinates(row, [mirrored[paired]], mode="nearest") for row in band[:, 0]])
                 shared = min(shared, np.median(abs(band[:, 0, paired] - opposite)))
-            is_striped = shared**2 > _CLEAR * changing**2 > 0
-            # A power of two, so that the slices of a scan mostly share one operator.
-            weights.append(max(2.0 ** round(np.log2(changing / shared)), _LEAST_WEIGHT) if is_striped else 1.0)
-        return cls(tuple(weights), view_axis) if min(weights) < 1 else None
+            ratios.append(shared / changing if changing > 0 and len(columns) >= 16 * 2**octave else 1.0)
+        # Powers of two, so that the slices of a scan mostly share one operator.
+        weights = np.clip(2.0 ** -np.floor(np.log2(np.maximum(ratios, 1)) + 0.25), _LEAST_WEIGHT, 1)
+        return cls(tuple(weights.tolist()), view_axis) if max(ratios[:2]) > _CLEAR or max(ratios) > 2 * _CLEAR else None
 
     def __call__(self, values: Array, rows: Array) -> Array:
         axis = self.view_axis

@@ -8,6 +8,7 @@ from vamp_recon.instruments.outliers import neighbours
 
 _MAD_TO_SIGMA = 1.4826
 _WILD_SCATTERS, _WILD_LOCALLY = 8, 5  # times the typical noise, and the larger departures nearby
+_WILD_SHARES = 0.05, 0.3  # of the sinogram's range, downwards and upwards
 _NEIGHBOURS = 7  # columns in the running median that a column is compared with
 
 
@@ -39,50 +40,82 @@ def bridge_columns(sinogram: Array, bad: Array) -> Array:
 
 
 def zingers(sinogram: Array) -> tuple[Array, Array]:
-    """A mask of the rays that stand far from their neighbours on the detector, and what those neighbours read.
+    """A mask of the rays that lie far beyond both their neighbours on the detector, and the mean of those.
 
-    A small dense grain does so too, but in most views, and always upwards.
+    A thin dense feature does so too, but upwards, and a grain does so in most views.
     """
-    from scipy.ndimage import median_filter
-
-    medians = median_filter(sinogram, (1, 5), mode="mirror")
-    departures, wild = sinogram - medians, np.zeros(sinogram.shape, bool)
-    scatter = max(roughness(sinogram) ** 0.5, 1e-3 * float(np.ptp(medians)))
-    places = np.nonzero(abs(departures) > _WILD_SCATTERS * scatter)
-    nearby = neighbours(medians, places, (0, 2))
+    padded = sinogram[:, np.r_[3, 2, : sinogram.shape[1], -3, -4]]  # an end is held against the next two
+    left, right, wild = padded[:, 1:-3], padded[:, 3:-1], np.zeros(sinogram.shape, bool)
+    walls = np.minimum(abs(left - padded[:, :-4]), abs(right - padded[:, 4:]))  # a real dip has steep sides
+    beyond = sinogram - np.clip(sinogram, np.minimum(left, right), np.maximum(left, right))
+    scatter, span = roughness(sinogram) ** 0.5, float(np.ptp(sinogram - beyond))
+    places = np.nonzero(abs(beyond) > np.maximum(_WILD_SCATTERS * scatter, span * np.where(beyond < 0, *_WILD_SHARES)))
     # Where few photons arrive, the noise is stronger.
-    local = np.maximum(neighbours(abs(departures), places, (2, 4))[:, -5], scatter)
-    wild[places] = abs(departures[places]) > np.maximum(2 * (nearby[:, -1] - nearby[:, 0]), _WILD_LOCALLY * local)
+    wild[places] = abs(beyond[places]) > _WILD_LOCALLY * neighbours(abs(beyond), places, (2, 4))[:, -6]
+    wild &= abs(beyond) > 2 * walls
     for sign in (1, -1):
-        if (
-            np.mean((sign * departures > 0.3 * np.median(abs(departures[wild])) if wild.any() else wild).any(axis=1))
-            > 0.7
-        ):
-            wild &= sign * departures < 0
-    return wild, medians
+        if (own := wild & (sign * beyond > 0)).any() and np.mean(
+            (sign * beyond).max(axis=1) > 0.3 * np.median(abs(beyond[own]))
+        ) > 0.7:
+            wild &= ~own
+    # The rays on either side of a zinger lie beyond theirs the other way, but by less.
+    sizes = np.pad(abs(beyond), ((0, 0), (1, 1)))
+    return wild & (abs(beyond) >= np.maximum(sizes[:, :-2], sizes[:, 2:])), (left + right) / 2
+
+
+def _ends(sinogram: Array, inward: int = 0) -> Array:
+    """(2, views): the mean of a few columns at either end of the detector, or of those `inward` widths further in."""
+    width = max(2, sinogram.shape[1] // 40)
+    return np.array([side[:, inward * width :][:, :width].mean(axis=1) for side in (sinogram, sinogram[:, ::-1])])
 
 
 def air_levels(sinogram: Array) -> list[float | None]:
-    """What each end of the detector reads, or None if it is not air: low, level, and alike in most views."""
-    width, peak = max(2, sinogram.shape[1] // 40), float(np.quantile(sinogram, 0.99) - min(sinogram.min(), 0))
-    allowed = 0.01 * peak + 3 * (roughness(sinogram) / width) ** 0.5
+    """What each end of the detector reads, or None if it is not air: low, level, and alike in most views.
+
+    Inside a wide sample the ends are level too, but they lie high above 0 for what rises between them.
+    """
+    (views, columns), outer, inner = sinogram.shape, _ends(sinogram), _ends(sinogram, 2)
+    peak, noise = float(np.quantile(sinogram, 0.99) - min(sinogram.min(), 0)), roughness(sinogram) ** 0.5
+    bulk, scatter = float(sinogram.mean(axis=0).max()), noise / max(2, columns // 40) ** 0.5
     levels: list[float | None] = []
-    for side in (sinogram, sinogram[:, ::-1]):
-        outer, inner = side[:, :width].mean(axis=1), side[:, width : 2 * width].mean(axis=1)
-        level = float(np.median(outer))
-        flat = abs(np.median(inner - outer)) < allowed / 2 and np.median(abs(outer - level)) < 2 * allowed
-        levels.append(level if level < 0.02 * peak or (flat and level < 0.4 * peak) else None)
+    for ends, rise in zip(outer, np.median(inner - outer, axis=1), strict=True):
+        level = float(np.median(ends))
+        is_flat = abs(rise) < max(0.01 * abs(level), 0.003 * bulk) + 4 * scatter / views**0.5 + 0.3 * scatter
+        is_low = level < 0.02 * min(peak, 2 * bulk) + 3 * scatter / views**0.5
+        levels.append(level if is_low or (is_flat and level < 0.3 * (bulk - level)) else None)
     return levels
 
 
 def air_offset(sinogram: Array, levels: list[float | None]) -> Array:
     """What each detector would read with no object, where that clearly is not 0."""
     known = [level for level in levels if level is not None]
-    floor = max(roughness(sinogram) ** 0.5, 0.002 * float(np.ptp(sinogram)))
+    floor = max(roughness(sinogram) ** 0.5 / 2, 0.015 * float(np.ptp(sinogram)))  # less may be the sample's own scatter
     # A corner of the object can raise one end alone, so both must agree that there is an offset.
     if not known or min(map(abs, known)) < floor:
         return np.zeros(sinogram.shape[1], sinogram.dtype)
     return np.linspace(known[0], known[-1], sinogram.shape[1], dtype=sinogram.dtype)
+
+
+def beam_drift(sinogram: Array, is_parallel: bool) -> Array | None:
+    """For each view, what a change in the beam has added to it, if both ends of the detector show one alike."""
+    left, right = (ends - np.median(ends) for ends in _ends(sinogram))
+    drift = np.where(abs(left) < abs(right), left, right)  # the sample may reach one end
+    apart = _MAD_TO_SIGMA * np.median(abs(left - right)) + 1e-3 * float(np.ptp(sinogram))
+    if drift.std() < 1.5 * apart:
+        return None
+    totals = sinogram.mean(axis=1)
+    if not is_parallel:
+        return np.asarray(drift)
+    # In parallel beam every view has the same total, which tells the drift with far less noise.
+    return np.asarray(totals - np.median(totals - drift)) if (totals - drift).std() < 0.7 * totals.std() else None
+
+
+def sample_radius(sinogram: Array, centre: float) -> float:
+    """In columns, of the cylinder whose shadow falls off as this sample's does; infinite if it does not."""
+    squares, offsets = np.quantile(sinogram, 0.25, axis=0) ** 2, (np.arange(sinogram.shape[1]) - centre) ** 2
+    outer = offsets > 0.3 * offsets.max()
+    slope, middle = np.polyfit(offsets[outer], squares[outer].astype(float), 1)
+    return float(np.sqrt(-middle / slope)) if slope < 0 < middle else np.inf
 
 
 def fills_only_the_square(sinogram: Array, angles: Array) -> bool:

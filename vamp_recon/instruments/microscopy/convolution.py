@@ -1,26 +1,28 @@
 """Blur by a known kernel."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.fft
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
-from vamp_recon.instruments.noise_floor import noise_floor, radial_frequency
-from vamp_recon.instruments.outliers import left_out, neighbours
-from vamp_recon.instruments.reading import Context, Reading, shared
+from vamp_recon.instruments.microscopy import camera
+from vamp_recon.instruments.microscopy.stacks import import_from
+from vamp_recon.instruments.reading import Context, Reading, Slab, shared
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.convolution import Convolution, spread_kernel
-from vamp_recon.recon.scan import Scan, Traits
+from vamp_recon.recon.scan import Traits
+from vamp_recon.space import Space
 
-_HOT_SCATTERS = 5  # of the pixels about their neighbours' median
-_HOT_MARGIN = 3  # times as sharp as a point source
+_OPEN_MARGIN = 8  # samples on either side, at most, that stand for all that lies beyond a border
 
 
 def read(context: Context) -> Reading:
     y, kernel, shape = context.y, context.fields.field("kernel").finite(), context.shape()
-    boundary = context.fields.field("boundary", "; set it to periodic or valid").word()
+    boundary = context.fields.field("boundary", "; set it to periodic or valid, or to open").word()
     if kernel.size == max(kernel.shape, default=1) and (len(shape) == 1 if shape else y.is_vector):
         kernel = kernel.ravel()
     if shape is None and context.axes and y.ndim >= len(context.axes) > kernel.ndim:
@@ -35,7 +37,35 @@ def read(context: Context) -> Reading:
             raise InputError(f"/y has shape {y.shape}; for a colour image, give /operator/shape as well")
         shape = tuple(n + (k - 1) * (boundary == "valid") for n, k in zip(measured, kernel.shape, strict=True))
     _check_origin(kernel)
-    return shared(context, Convolution(kernel, context.space(shape), boundary))
+    space = context.space(shape)
+    if boundary != "open":
+        return _with_slabs(shared(context, blur := Convolution(kernel, space, boundary)), blur)
+    margins = _open_margins(spread_kernel(kernel, space).shape, shape)
+    blur = Convolution(kernel, replace(space, shape=tuple(np.add(shape, margins).tolist())), margins)
+    kept = tuple(slice(lost // 2, lost // 2 + length) for lost, length in zip(margins, shape, strict=True))
+    return _with_slabs(replace(shared(context, blur), kept=kept), blur)
+
+
+def _open_margins(kernel: Shape, shape: Shape) -> Shape:
+    wanted = (length + min(size - 1, 2 * _OPEN_MARGIN) for size, length in zip(kernel, shape, strict=True))
+    return tuple(
+        scipy.fft.next_fast_len(n, True) - length if n > length else 0 for n, length in zip(wanted, shape, strict=True)
+    )
+
+
+def _with_slabs(reading: Reading, blur: Convolution) -> Reading:
+    def slab(planes: range) -> Slab:
+        """It is open above and below, whatever the whole is."""
+        depth, before, count = len(blur.kernel), blur.margins[0] // 2, blur.measurement_shape[0]
+        reach, lost = min(depth // 2, _OPEN_MARGIN), max(min(depth - 1, 4 * _OPEN_MARGIN), blur.margins[0])
+        rows = np.arange(planes.start - before - reach, planes.stop - before + reach)
+        rows = rows[(rows >= 0) & (rows < count)] if blur.margins[0] else rows
+        first = int(rows[0]) + before - lost // 2
+        space = Space((len(rows) + lost, *blur.signal_shape[1:]), blur.space.axes)
+        part = Convolution(blur.kernel, space, (lost, *blur.margins[1:]))
+        return Slab(part, range(first, first + space.shape[0]), (rows % count, slice(None), slice(None)))
+
+    return replace(reading, slab=slab) if reading.space.axes == ("z", "y", "x") else reading
 
 
 def _check_origin(kernel: Array) -> None:
@@ -52,55 +82,23 @@ def _check_origin(kernel: Array) -> None:
             )
 
 
-def _leave_out_hot_pixels(scan: Scan) -> tuple[Scan, str] | None:
-    """Nothing that has passed through the blur can stand as sharply above its neighbours as they do."""
-    from scipy.ndimage import median_filter
-
-    operator, y = scan.operator, scan.y
-    assert isinstance(operator, Convolution)
-    axes = [axis for axis, length in enumerate(operator.kernel.shape) if length > 1 and y.shape[axis] > 4][-2:]
-    if y.dtype.kind == "c" or operator.is_complex or not axes:
-        return None
-    near, far = (tuple(each * (axis in axes) for axis in range(y.ndim)) for each in (1, 2))
-    medians = median_filter(y, [2 * each + 1 for each in near], mode="mirror")
-    scatter = 1.5 * np.mean(abs(y - medians))
-
-    def sharpness(values: Array, places: tuple[Array, ...], noise: float) -> Array:
-        close, around = neighbours(values, places, near), neighbours(values, places, far)
-        excess = np.maximum(
-            values[places] - close[:, -2 if len(axes) > 1 else -1], close[:, 1 if len(axes) > 1 else 0] - values[places]
-        )
-        return np.asarray((excess - _HOT_SCATTERS * noise) / (around[:, -2] - around[:, 1] + noise + 1e-30))
-
-    kernel = np.pad(operator.kernel, 2) / abs(operator.kernel).max()
-    peak = tuple(np.array([each]) for each in np.unravel_index(abs(kernel).argmax(), kernel.shape))
-    places, hot = np.nonzero(abs(y - medians) > _HOT_SCATTERS * scatter), np.zeros(y.shape, bool)
-    hot[places] = sharpness(y, places, scatter) > max(_HOT_MARGIN * sharpness(kernel, peak, 0)[0], 1)
-    return left_out(scan, hot, "as hot or dead pixels", medians)
-
-
-def estimate_noise(operator: Convolution, y: Array) -> float | None:
-    """From the blur's stop band, under a window that keeps the borders from leaking into it."""
-    window = np.ones(())
-    for length in y.shape:
-        window = np.multiply.outer(window, np.hanning(length + 2)[1:-1] if length > 4 else np.ones(length))
-    powers = abs(scipy.fft.fftn((y - y.mean()) * window)) ** 2 / np.sum(window**2)
-    return noise_floor(powers, radial_frequency(y.shape), operator.power_response())
-
-
 def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
-    """A Gaussian blur with a standard deviation of 1.5 pixels."""
+    """A Gaussian blur with a standard deviation of 1.5 pixels, and in a volume more across its planes."""
     kernel = np.exp(-(np.arange(-4, 5) ** 2) / 4.5)
+    is_volume = len(design.shape) == 3 and Space.of(design.shape).colour_axis is None and not design.is_series
     kernel = np.outer(kernel, kernel) if len(design.shape) > 1 else kernel
+    kernel = np.multiply.outer(kernel[4] ** 0.5, kernel) if is_volume else kernel
     fields: Fields = {"kernel": kernel / kernel.sum(), "shape": design.shape, "boundary": design.boundary}
     return fields, Convolution(**fields)
 
 
 INSTRUMENT = Instrument(
     read,
-    lambda _: Traits(looks_random=False, rehearses=False),
-    (Correction("outliers", _leave_out_hot_pixels),),
-    estimate_noise=estimate_noise,
+    lambda _: Traits(looks_random=False, shift_invariant=True, rehearses=False),
+    (Correction("outliers", camera.leave_out_hot_pixels),),
+    camera.estimate_noise,
     noise_shows=True,
     simulations={"convolution": Simulation(simulate, 1.0)},
+    import_from=import_from,
+    counting=camera.counting,
 )

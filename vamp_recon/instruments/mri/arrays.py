@@ -1,5 +1,7 @@
 """K-space and what goes with it, as plain arrays."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from vamp_recon.arrays import Array
@@ -26,7 +28,10 @@ def _find_kspace(root: Group, request: Request) -> Field | None:
     names = {name.lower() for name in root.names()}
     if names >= {"y", "operator"} or names >= {"y", "kind"}:
         return None
-    fields = [root.get(name) for name in root.names() if name.lower() not in _COMPANIONS]
+    fields = []
+    for name in names - set(_COMPANIONS):
+        with suppress(InputError):  # such as a MATLAB object
+            fields.append(root.get(name))
     found = [
         each
         for each in fields

@@ -57,7 +57,7 @@ def import_from(request: Request) -> Fields | None:
     if (
         (root := request.root) is None
         or root.group("exchange") is not None
-        or request.arrays.keys() & {"angles", "psf"}
+        or request.arrays.keys() & {"angles", "psf", "flats"}
     ):
         return None
     if not request.axes and fastmri.is_fastmri(root):

@@ -32,6 +32,7 @@ def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invar
         else np.broadcast_to(np.any(operator.maps, axis=0), operator.signal_shape),
         holdout_shape=(1, operator.measurement_shape[1]),
         rehearsed=(eligible & np.isin(readouts, choices[step // 2 :: step]))[None],
+        has_background=True,
         has_phase=True,
         keeps_texture=True,
     )

@@ -87,10 +87,11 @@ def _leading(matrices: Array, vectors: Array, apart_from: Array | None = None) -
     return vectors, eigenvalues
 
 
-def espirit(calibration: Array, shape: Shape, may_fold: bool = False) -> Array:
+def espirit(calibration: Array, shape: Shape, may_fold: bool = False, columns: slice = slice(None)) -> Array:
     """Maps (sets, coils, *shape) of unit norm at each pixel, or 0, with their phase relative to a strong coil mode.
 
-    There is one set, or with `may_fold` two where the object is larger than the field of view.
+    There is one set, or with `may_fold` two where the object is larger than the field of view. Of a volume, only
+    these `columns` are worked out.
     """
     if not calibration.any():
         raise InputError("/operator/maps is absent, and /y is 0 at the centre of k-space, where they are estimated")
@@ -126,18 +127,20 @@ def espirit(calibration: Array, shape: Shape, may_fold: bool = False) -> Array:
                 values[..., 0, 0],
             )
     maps = np.moveaxis(maps[..., 0], -1, 1)
-    if maps.shape[2:] != shape:
-        maps, eigenvalues = _interpolated(maps, shape), _interpolated(eigenvalues, shape)
+    if len(shape) == 3:
+        maps, eigenvalues = _interpolated(maps, shape, columns), _interpolated(eigenvalues, shape, columns)
         maps /= np.maximum(np.linalg.norm(maps, axis=1, keepdims=True), 1e-30)
-    if not (eigenvalues > _CROP).any():
+    if not (eigenvalues > _CROP).any() and columns == slice(None):
         raise InputError("/operator/maps is absent, and the centre of k-space is too inconsistent to give them")
     return np.ascontiguousarray(maps * (eigenvalues > _CROP)[:, None])
 
 
-def _interpolated(values: Array, shape: Shape) -> Array:
+def _interpolated(values: Array, shape: Shape, columns: slice) -> Array:
     """Linearly, along the last axes, between grids whose ends coincide."""
-    for axis, length in enumerate(shape, values.ndim - len(shape)):
+    for axis, length in reversed(list(enumerate(shape, values.ndim - len(shape)))):
         coarse = np.arange(values.shape[axis])
         weights = np.maximum(1 - abs(np.linspace(0, coarse[-1], length)[:, None] - coarse), 0).astype(np.float32)
-        values = np.moveaxis(np.tensordot(weights, values, (1, axis)), 0, axis)
+        values = np.moveaxis(
+            np.tensordot(weights[columns] if axis == values.ndim - 1 else weights, values, (1, axis)), 0, axis
+        )
     return values

@@ -10,6 +10,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.instruments.mri.checks import check_axis, check_centred
 from vamp_recon.instruments.mri.espirit import calibration_region, espirit, required
 from vamp_recon.instruments.mri.self_calibration import gridded_centre
+from vamp_recon.instruments.mri.slabs import ReadoutSlabs
 from vamp_recon.instruments.reading import Context, Reading, within_limits
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.coils import CoilOperator
@@ -126,7 +127,7 @@ def mri(context: Context) -> Reading:
         return _with_second(Mri(mask, _first(sets), coils.has_axis, space), sets)
 
     last: list[CoilOperator] = []  # the operator serves the next item too, unless its mask or maps differ
-    if mask_field is not None and not (masks_vary or coils.maps_vary or coils.need_estimating):
+    if mask_field is not None and not (masks_vary or coils.maps_vary or coils.need_estimating or axes[0] == "z"):
         last.append(operator_with(_mask_of(mask_field, None, coils.frames, image), coils.maps(0)))
 
     def operator_for(item: int, data: Array) -> Operator:
@@ -150,7 +151,11 @@ def mri(context: Context) -> Reading:
         return last[0]
 
     shares = not (coils.need_estimating or coils.maps_vary or masks_vary)
-    return Reading(space, coils.data_shape, coils.is_batch, True, operator_for, shares)
+    reading = Reading(space, coils.data_shape, coils.is_batch, True, operator_for, shares)
+    if axes[0] != "z" or coils.is_batch:
+        return reading
+    slabs = ReadoutSlabs(y, mask_field, context.fields.optional("maps"))
+    return replace(reading, slab=slabs, slab_axis=2, can_cut=lambda: slabs.is_possible)
 
 
 def nufft(context: Context) -> Reading:

@@ -1,0 +1,126 @@
+"""What the three CT kinds share: their fields, their traits, and their noise."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from vamp_recon.arrays import Array
+from vamp_recon.errors import InputError
+from vamp_recon.instruments.base import Instrument, Simulation
+from vamp_recon.instruments.ct import corrections, sinogram
+from vamp_recon.instruments.ct.angles import radians
+from vamp_recon.instruments.ct.filtered import filtered_back_projection
+from vamp_recon.instruments.reading import Context, Reading
+from vamp_recon.operators.tomograph import Tomograph
+from vamp_recon.recon.likelihood import Transmission
+from vamp_recon.recon.problem import Photons
+from vamp_recon.recon.scan import Scan, Traits
+
+_ERROR_RUN = 5  # columns
+_REHEARSAL_STEP = 10  # views
+
+
+def orbit(context: Context, view_axis: int, layout: str) -> tuple[Array, float | None]:
+    """The angles in radians, which /y must have as many of along this axis; and the axis's column."""
+    group, y = context.fields, context.y
+    unit = group.field("angle_unit", "; set it to degrees or radians").word()
+    angles = radians(group.field("angles").vector(real=True), unit)
+    if y.ndim < -view_axis or y.shape[view_axis] != len(angles):
+        mend = "; swap its axes, or pass --column-major" if len(angles) in y.shape else ""
+        raise InputError(f"/y has shape {y.shape}, but needs ({len(angles)}, {layout}) to match /operator/angles{mend}")
+    centre = context.number("centre")
+    return angles, context.number("center") if centre is None else centre
+
+
+def distances(context: Context) -> tuple[float, float, float]:
+    source, detector, pitch = (
+        context.fields.field(name).scalar() for name in ("source_distance", "detector_distance", "pitch")
+    )
+    return source, detector, pitch
+
+
+def _traits(scanner: Tomograph) -> Traits:
+    ranks = np.argsort(np.argsort(scanner.angles % np.pi, kind="stable"))
+    rehearsed = scanner.from_stack((ranks % _REHEARSAL_STEP == _REHEARSAL_STEP // 2)[None, :, None])
+    return Traits(
+        looks_random=False,
+        shift_invariant=True,
+        may_miss_pixels=True,
+        holdout_shape=rehearsed.shape,
+        rehearsed=rehearsed,
+        has_background=True,
+    )
+
+
+def _estimate_noise(scanner: Tomograph, y: Array) -> float | None:
+    if scanner.columns < corrections.LEAST_COLUMNS:
+        return None
+    y, views = scanner.as_stack(y)[:: len(scanner.as_stack(y)) // 16 + 1], len(scanner.angles)
+    if views >= corrections.LEAST_VIEWS:  # stripes are accounted for apart
+        y = (y - y.mean(axis=1, keepdims=True)) * (views / (views - 1)) ** 0.5
+    return sum(sinogram.roughness(part) for part in (y.real, y.imag)) or None
+
+
+def _noise_in(residual: Array, y: Array, rows: Array) -> float:
+    """Over the rays that cross the object, and over runs of detectors if that shows more.
+
+    Beam hardening and edge fringes are absent from air, and are not white.
+    """
+    counted = rows.any(axis=-1)
+    residual, sizes, run = residual[counted], abs(y[counted]), min(_ERROR_RUN, y.shape[-1])
+    weights = np.minimum(sizes, np.quantile(sizes[:: len(sizes) // 256 + 1], 0.9)) * rows[counted] + 1e-20
+    sums = sum(np.moveaxis(sliding_window_view(residual, run, axis=1), -1, 0))
+    singly = np.average(abs(residual) ** 2, weights=weights)
+    return float(
+        max(singly, np.average(abs(sums) ** 2, weights=weights[:, run // 2 :][:, : y.shape[-1] - run + 1]) / run)
+    )
+
+
+def _counting(scan: Scan, photons: Photons) -> Scan:
+    if photons.flat is None or scan.y.dtype.kind == "c" or not np.all(np.asarray(photons.flat) > 0):
+        raise InputError("/noise_model is photons, so CT needs /flat: the counts without the sample, all above 0")
+    if scan.likelihood.variance is not None:
+        return scan
+    shared = {each.name: getattr(scan.likelihood, each.name) for each in fields(scan.likelihood)}
+    likelihood = Transmission(**shared, flat=photons.flat, unit=scan.unit)
+    values, weights = likelihood.pseudo_data(scan.y)
+    assert isinstance(scan.operator, Tomograph)
+    return replace(scan, likelihood=replace(likelihood, bound=_estimate_noise(scan.operator, values * weights)))
+
+
+def _directly(scan: Scan) -> tuple[Array, Array]:
+    assert isinstance(scan.operator, Tomograph)
+    return filtered_back_projection(scan.operator, scan.y)
+
+
+def _describe(scanner: Tomograph) -> dict[str, Any]:
+    degrees, is_parallel = np.rad2deg(scanner.angles), scanner.source_distance == np.inf
+    facts = {
+        "views": len(degrees),
+        "degrees": f"{degrees.min():.6g} to {degrees.max():.6g}",
+        "centre": round(scanner.centre, 3),
+    }
+    facts |= (
+        {}
+        if is_parallel
+        else {"source_distance": scanner.source_distance, "detector_distance": scanner.detector_distance}
+    )
+    facts |= {"pitch": scanner.pitch, "voxel": scanner.voxel, "offset_scan": scanner.is_offset}
+    return facts | {"field_diameter": round(2 * scanner.field_radius * scanner.voxel, 3)}
+
+
+def instrument(kind: str, read: Callable[[Context], Reading], simulation: Simulation) -> Instrument:
+    return Instrument(
+        read,
+        _traits,
+        corrections.CORRECTIONS,
+        _estimate_noise,
+        _noise_in,
+        simulations={kind: simulation},
+        pose=lambda scan: scan if scan.y.dtype.kind == "c" else replace(scan, direct=_directly),
+        counting=_counting,
+        describe=_describe,
+    )

@@ -1,0 +1,28 @@
+"""An instrument's own one-step image, such as filtered back-projection."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vamp_recon.arrays import Array, power
+from vamp_recon.recon.model import Model
+from vamp_recon.recon.solvers.base import Report, Step, Turn, best_constant
+
+_DIRECT = Step("direct", is_calibrated=True, uses_spectrum=False, is_final=True)
+
+
+@dataclass(frozen=True)
+class Direct:
+    """`halves` gives two images, each from half of y. Their difference shows the noise and streaks in their mean."""
+
+    model: Model
+    halves: Callable[[], tuple[Array, Array]]
+
+    def start(self) -> None:
+        return None
+
+    def step(self, state: None, turn: Turn) -> tuple[None, Report]:
+        first, second = self.halves()
+        estimate = self.model.system.confined((first + second) / 2)
+        error_var = power(self.model.system.confined(first - second)) / 4
+        noise_var = self.model.first_noise_var(best_constant(self.model)[1])
+        return None, Report(_DIRECT, estimate, estimate, error_var, error_var, error_var, noise_var, residual=0.0)
