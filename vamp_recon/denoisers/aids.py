@@ -50,22 +50,4 @@ def _with_time(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimat
     return lambda values: np.tensordot(components, estimator(np.tensordot(components.conj().T, values, 1)), 1)
 
 
-def _with_root(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
-    """Denoise the square root, as photon noise grows with it. A typical bright value keeps its σ."""
-    import os
-
-    positive = np.maximum(noisy.real, 0)
-    pedestal = level.variance**0.5 * float(os.environ.get("PED", 1))
-    typical = (float(np.sum(positive**2) / (positive.sum() or 1)) + pedestal) * float(os.environ.get("TYP", 1))
-
-    def rooted(values: Array) -> Array:
-        return (
-            2 * np.sqrt(typical * (np.maximum(values, 0) + pedestal))
-            + np.minimum(values, 0) * (typical / pedestal) ** 0.5
-        )
-
-    estimator = tune(rooted(noisy), level)
-    return lambda values: np.maximum(estimator(rooted(values)), 0) ** 2 / (4 * typical) - pedestal
-
-
-AIDS = {"time": _with_time, "root": _with_root, "dark": _with_dark, "phase": _with_phase}
+AIDS = {"time": _with_time, "dark": _with_dark, "phase": _with_phase}

@@ -1,5 +1,6 @@
 """Denoisers by name. Each one's libraries are imported only when it is asked for."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -66,6 +67,8 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
         name = choice if isinstance(choice, str) else getattr(choice, "__name__", "function")
         function = load_function(choice) if isinstance(choice, str) else choice
         return Denoiser(name, partial(_tune_user_function, name, function), _USER_COST)
+    if choice == "rl":  # the solver of that name ends on a denoiser
+        return replace(make_denoiser({1: "l1wav", 2: "bm3d", 3: "bm4d"}[len(space.grid_axes)], space), name=choice)
     base, plus, aid = choice.rpartition("+")
     if plus and aid in AIDS:
         if aid == "time" and space.axes[0] != "t":

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, pi
 from typing import TypeVar
 
 from vamp_recon.recon.plan import Ladder
@@ -59,7 +59,7 @@ Trying = Generator[Candidate, Trial, Outcome]  # yields each candidate in turn, 
 
 
 def _rank(trial: Trial) -> int:
-    """How likely a prior is to suit an image. A likelier one needs no margin to win."""
+    """How likely a prior is to suit an image. A likelier one needs less of a margin to win."""
     name = trial.candidate.prior
     return 0 if name in ("ridge", "smooth") else 2 if name.startswith(("bm3d", "bm4d")) else 1
 
@@ -94,6 +94,7 @@ class Choice:
     traits: Traits
     is_smooth: bool  # as far as Aᴴy shows
     trusts_spikes: bool  # the operator mixes single samples, so the score of a prior on them can be believed
+    lit_share: float | None  # of photon counts: about what part of the field is lit
     is_named: bool
     is_exact: bool  # Gaussian priors are solved in one step
     is_rehearsed: bool
@@ -104,11 +105,13 @@ class Choice:
     margin: float  # the share by which a score must beat the leader's; in a tie, the simpler prior stays
     unlikely: float = 3  # times better, for a prior that goes against what the Gaussian ones show of neighbours
     clearly: float = 1.5  # the same, for a step that can do harm where the score does not look
+    earns: float = 0.06  # of the score above the noise: patches can invent structure, so in a tie they lose
+    dark_ground: float = 0.5  # the lit share below which scores cannot tell, and multiplicative steps do best
     decisive: float = 5  # in log evidence
     close: float = 1.1  # of the leader's score: tuning may yet turn the order
     quieter: float = 0.25  # from one noise level to the next
-    weaker: float = 0.5  # from one strength to the next
-    weakest: float = 0.2
+    weaker: float = 0.35  # from one strength to the next
+    weakest: float = 0.1
     plainly: float = 3  # times off, for a stated noise level
     plainly_better: float = 0.8  # the score with the estimate, over that with the stated level
 
@@ -117,8 +120,17 @@ class Choice:
         if leader is None:
             return trial
         is_wild = trial.error_var > self.unlikely * leader.error_var > 0
-        if self.space.is_image and not is_wild and _rank(trial) > _rank(leader):
-            return trial if trial.score < leader.score else leader
+        if (
+            self.space.is_image
+            and not is_wild
+            and _rank(trial) != _rank(leader)
+            and max(trial.score, leader.score) < inf
+        ):
+            simpler, likelier = sorted((leader, trial), key=_rank)
+            above_noise = max(simpler.score - (self.bound or inf) * (2 / pi if self.is_rehearsed else 1), 0) * (
+                _rank(simpler) > 0
+            )
+            return likelier if likelier.score < simpler.score - self.earns * above_noise else simpler
         return trial if trial.score * (self.unlikely if is_wild else 1) < (1 - self.margin) * leader.score else leader
 
     def programme(self) -> Trying[Verdict]:
@@ -151,6 +163,8 @@ class Choice:
         linear, best, tried = _likeliest(gaussians), None, []
         smoothness = gaussians[-1].evidence - gaussians[0].evidence
         is_smooth = smoothness > self.decisive if self.is_exact else self.is_smooth
+        if self.lit_share is not None and self.lit_share < self.dark_ground:
+            return self.better(linear, (yield Candidate("rl", noise_var)))
         if self._has_aids and self.traits.is_one_sided and is_smooth:
             return self.better(linear, (yield from self._partial_fourier(noise_var)))
         for prior, is_likely in self._nonlinear(is_smooth):
@@ -182,19 +196,15 @@ class Choice:
         if not self.space.is_image:
             likely, others = (["l1wav", "tv"], ["gm"]) if is_smooth else (["gm"], ["l1wav", "tv"])
         else:
-            patches, *others = (f"{name}{'+dark' * self._has_background}" for name in patch_priors(self.space))
+            patches, *others = (f"{name}{'+dark' * self._has_aids}" for name in patch_priors(self.space))
             # Total variation is a quick first stage, except for MRI, where the linear step is the slow part.
             likely, others = ([patches], [*others, "tv"]) if self._has_aids else (["tv", patches], others)
             likely, others = (likely, [*others, "l1wav", "gm"]) if is_smooth else (["gm", *likely], [*others, "l1wav"])
-        return [(prior, prior in likely) for prior in likely + others]
+        return [(prior, prior in likely) for prior in likely + others] + [("rl", True)] * (self.lit_share is not None)
 
     @property
     def _has_aids(self) -> bool:
         return self.traits.has_phase and self.is_rehearsed
-
-    @property
-    def _has_background(self) -> bool:
-        return self.traits.has_background and self.is_rehearsed
 
     def _unfloored(self, trial: Trial, best: Trial) -> Trying[Trial]:
         """The instrument's bound on the noise may be sharp detail, which a prior that suits it then predicts."""
@@ -209,15 +219,17 @@ class Choice:
         return freed if self.clearly * freed.score < best.score else best
 
     def _aided(self, best: Trial) -> Trying[Trial]:
-        """With a smooth phase, and without an empty background, where that predicts better."""
-        if best.candidate.prior == "gm" or best.score == inf:
+        """With a smooth phase, and with or without an empty background, as that predicts better."""
+        if not self.is_rehearsed or best.candidate.prior == "gm" or best.score == inf:
             return best
         if self._has_aids:
             best = self.better(best, (yield best.candidate.varied(prior=f"{best.candidate.prior}+phase")))
-        if "+dark" not in best.candidate.prior:
-            return best
-        return self.better(
-            best, (yield best.candidate.varied(prior=best.candidate.prior.replace("+dark", ""), screened=True))
+        if "+dark" in (prior := best.candidate.prior):
+            return self.better(best, (yield best.candidate.varied(prior=prior.replace("+dark", ""), screened=True)))
+        return (
+            self.better(best, (yield best.candidate.varied(prior=f"{prior}+dark")))
+            if self.traits.has_background
+            else best
         )
 
     def _partial_fourier(self, noise_var: float | None) -> Trying[Trial]:

@@ -152,7 +152,7 @@ class Contest:
         ):
             progress = leader[1]
         elif leader and self._follows(upcoming, leader[0], plan) and leader[1].state:
-            progress = self._run(trials).carry_on(leader[1], self._carried(upcoming, plan, leader[1]))
+            progress = self._run(trials).carry_on(leader[1], self._carried(upcoming, plan, *leader))
         else:
             progress = self._run(trials).start(self._from_linear(plan, self._linear(trials, kept, plan)))
         seconds += time.perf_counter() - clock
@@ -192,10 +192,14 @@ class Contest:
         return bool(plan.model.rehearsed or plan.model.rehearsal) and is_kin and not is_gaussian(ladders[0])
 
     @staticmethod
-    def _carried(upcoming: Candidate | Verdict, plan: Plan, leader: Progress) -> State:
+    def _carried(upcoming: Candidate | Verdict, plan: Plan, last: Candidate, leader: Progress) -> State:
         model, is_final = plan.model, isinstance(upcoming, Verdict)
         noise_var = max(leader.noise_var if model.noise.given is None else model.noise.given, model.noise.least)
-        state = carried_over(leader.state, noise_var, model.system if is_final else None)
+        candidate = upcoming.winner.candidate if isinstance(upcoming, Verdict) else upcoming
+        is_alike = candidate.varied(prior=candidate.prior.partition("+")[0]) == last.varied(
+            prior=last.prior.partition("+")[0]
+        )
+        state = carried_over(leader.state, noise_var, model.system if is_final else None, is_alike)
         if isinstance(upcoming, Candidate) and upcoming.reheats and isinstance(state, CoolingState):
             return replace(state, var_to_denoiser=max(state.var_to_denoiser, judge.heat(model, leader.estimate)))
         return state

@@ -177,7 +177,9 @@ class Run:
         if self._rival is not None:
             return self._plan.stopping.rehearsal.has_ended(progress.stretch, self._rival)
         step = progress.report.step
-        return step.is_final or self._plan.stopping.has_settled(progress.stretch, tolerance, step.wobbles)
+        return step.is_final or (
+            not step.is_open and self._plan.stopping.has_settled(progress.stretch, tolerance, step.wobbles)
+        )
 
     def _with_status(self, progress: Progress, residual: float) -> Progress:
         settled = progress.rung == len(self._plan.ladder) - 1 and self._has_settled(progress, self._tolerance)

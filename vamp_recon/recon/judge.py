@@ -41,7 +41,9 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
         unfitted = report.freedom or freedom(system, noise_var, report.var_to_linear)
     else:
         unfitted = 1 if model.rehearsed else max(1 - plan.solver.fitted(progress.state)[0] / system.measurements, 1e-9)
-    estimate = report.fitted if report.fitted is not None and not model.rehearsed else judged(model, report)
+    estimate = (
+        report.fitted if report.fitted is not None and not (model.rehearsed or model.counts) else judged(model, report)
+    )
     residual = energy(model.y - system.forward(estimate))
     is_telling, shown = unfitted > _TELLING_FREEDOM, residual / system.measurements / unfitted
     if not (is_telling or system.is_exact or isinstance(plan.solver, ByCg)):

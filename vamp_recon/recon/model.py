@@ -12,6 +12,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Filtered, OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
 from vamp_recon.recon.columns import EvenColumns, with_even_columns
+from vamp_recon.recon.likelihood import Emission
 from vamp_recon.recon.noise_level import NoiseLevel, freedom
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.system import System
@@ -71,6 +72,9 @@ class Model:
     holdout: Holdout | None = None
     rehearsal: "Model | None" = None  # the same with a share held out, on which to judge priors and noise levels
     rehearsed: Holdout | None = None  # in a rehearsal, that share
+    counts: tuple[Array, float, float] | None = (
+        None  # of photons: each one's weight, the dark level, and the noise variance
+    )
 
     @property
     def is_image(self) -> bool:
@@ -168,6 +172,9 @@ class ModelMaker:
             strength=self._settings.strength,
             holdout=None if held is None else holdout(*scan.as_measured, held),
         )
+        if isinstance(likelihood, Emission) and scan.nonnegative:
+            counts = weights.astype(y.dtype), likelihood.dark_level / scale, likelihood.gain / scan.unit / scale**2
+            model = replace(model, counts=counts)
         if rehearsed is None:
             return model
         fewer, y = self._prepared(scan, weights * ~rehearsed, parts, system)

@@ -14,7 +14,7 @@ from vamp_recon.recon import stopping
 from vamp_recon.recon.averaging import Averaging
 from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solvers import amp, cooling
+from vamp_recon.recon.solvers import amp, cooling, richardson_lucy
 from vamp_recon.recon.solvers.auto_cg import AutoTunedCg
 from vamp_recon.recon.solvers.base import Solver
 from vamp_recon.recon.solvers.fallback import VampWithFallback, Watch
@@ -67,6 +67,8 @@ def _solver(model: Model, ladder: Ladder, settings: Settings, is_image: bool) ->
     steps = settings.cg_max_iter
     if settings.algorithm == "multid-amp":
         return amp.WatchedAmp(amp.Amp(model))
+    if ladder == (richardson_lucy.NAME,):
+        return richardson_lucy.RichardsonLucy(model)
     if is_gaussian(ladder):
         return gaussian_solver(model, str(ladder[0]), steps)
     if is_image:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from vamp_recon.arrays import power
 from vamp_recon.recon import judge
 from vamp_recon.recon.candidates import NAMED, Candidate, Choice, Trial, Verdict, favourite, ladder_of
 from vamp_recon.recon.mixing import mixes_spikes
@@ -48,6 +49,7 @@ class Planner:
             replace(traits, has_phase=traits.has_phase and scan.is_complex),
             self.is_smooth,
             trusts_spikes,
+            lit_share=None if model.counts is None else float(scan.y.mean()) ** 2 / (power(scan.y) or 1),
             is_named=named is not None,
             is_exact=is_exact,
             is_rehearsed=model.rehearsal is not None,

@@ -114,6 +114,8 @@ def sample_radius(sinogram: Array, centre: float) -> float:
     """In columns, of the cylinder whose shadow falls off as this sample's does; infinite if it does not."""
     squares, offsets = np.quantile(sinogram, 0.25, axis=0) ** 2, (np.arange(sinogram.shape[1]) - centre) ** 2
     outer = offsets > 0.3 * offsets.max()
+    if squares[[0, -1]].max() < 0.05 * squares.max():  # only its thin fringes overrun the detector
+        return 0.0
     slope, middle = np.polyfit(offsets[outer], squares[outer].astype(float), 1)
     return float(np.sqrt(-middle / slope)) if slope < 0 < middle else np.inf
 

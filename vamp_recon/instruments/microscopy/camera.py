@@ -67,9 +67,7 @@ def _transfer_curve(y: Array) -> tuple[float, float] | None:
     inner = tuple(slice(1, -1) if length > 4 else slice(None) for length in y.shape)
     means, squares = uniform_filter(y.astype(float), 3)[inner].ravel(), fine[inner].ravel() ** 2 / 1.5**order
     edges = np.quantile(means, 1 - np.geomspace(1, 0.005, _BRIGHTNESSES))
-    counts, sums, noises = (
-        np.bincount(np.searchsorted(edges[1:], means), each) for each in (None, means, squares)
-    )
+    counts, sums, noises = (np.bincount(np.searchsorted(edges[1:], means), each) for each in (None, means, squares))
     full = (counts > 20) & (noises > 0)
     if full.sum() < 3:
         return None

@@ -28,6 +28,7 @@ class Step:
     is_calibrated: bool  # its variances are true errors, and not just working levels
     uses_spectrum: bool
     wobbles: bool = False  # it keeps moving at its fixed point, so only its variance shows the plateau
+    is_open: bool = False  # more are to come, however little this one has changed
     is_final: bool = False  # one is all that it takes
 
 

@@ -24,6 +24,7 @@ class Cooling:
     cg: Limits  # each solve starts from the last, so few steps do
     least_ratio: float = 0.5
     improving: float = 0.95
+    wary_steps: int = 10  # of CG, once steps have grown, which too few of them can cause
     settled: float = 0.1
     far: float = 0.15
     gaps: float = 3  # the held-out error over the noise, above which it is mostly the estimate's own
@@ -48,12 +49,17 @@ class CoolingState:
     until_probe: int = 0
     target: float = 0.0  # the variance that VAMP's rule last gave
 
-    def carried_over(self, noise_var: float, new_system: System | None) -> "CoolingState":
-        """The state for another denoiser or noise level, and perhaps for more of the measurements."""
+    def carried_over(self, noise_var: float, new_system: System | None, is_alike: bool) -> "CoolingState":
+        """The state for another denoiser or noise level, and perhaps for more of the measurements.
+
+        Under a denoiser that `is_alike`, α need not be probed at once.
+        """
         warm = self.split.warm
         if warm is not None and new_system is not None:
             warm = Warm(warm.solution, new_system.normal(warm.solution))
-        return replace(self, split=replace(self.split, warm=warm), noise_var=noise_var, relaxation=None, until_probe=0)
+        return replace(
+            self, split=replace(self.split, warm=warm), noise_var=noise_var, relaxation=None, until_probe=3 * is_alike
+        )
 
 
 def _contrast(image: Array) -> float:
@@ -95,7 +101,11 @@ class CooledDouglasRachford:
             estimate, alpha = denoise(model, turn, noisy, variance, None if probing else alpha)
             return estimate
 
-        limits = replace(rule.cg, steps=self.cg_steps or rule.cg.steps)
+        limits = replace(
+            rule.cg,
+            steps=self.cg_steps
+            or (rule.cg.steps if relaxation == rule.relaxation else max(rule.cg.steps, rule.wary_steps)),
+        )
         stepped = douglas_rachford.step(
             model.system, model.y, state.split, state.noise_var / variance, relaxation, denoiser, limits
         )
@@ -119,7 +129,7 @@ class CooledDouglasRachford:
             split.estimate,
             variance,
             var_to_linear,
-            alpha * variance,
+            alpha * variance * min(model.strength, 1),
             noise_var,
             stepped.cg_steps,
             fitted=stepped.fitted,

@@ -97,8 +97,8 @@ def _handed_over(state: VampState) -> CoolingState:
     return CoolingState(Split(state.estimate, dual), state.var_to_denoiser, state.var_to_linear, state.noise_var)
 
 
-def carried_over(state: State, noise_var: float, new_system: System | None) -> State:
+def carried_over(state: State, noise_var: float, new_system: System | None, is_alike: bool) -> State:
     """The state for another denoiser or noise level, and perhaps for more of the measurements."""
     if isinstance(state, CoolingState):
-        return state.carried_over(noise_var, new_system)
+        return state.carried_over(noise_var, new_system, is_alike)
     return WatchedVampState(replace(state.inner, noise_var=noise_var, memory=None))
