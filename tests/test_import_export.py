@@ -12,8 +12,8 @@ from PIL import Image
 from support import centred, cli, instrument, nmse_db, noise, picture, read, save, spikes
 
 import vamp_recon as vr
-from vamp_recon.instruments.ct.centre import find_centre
-from vamp_recon.instruments.ct.tomography import line_integrals
+from vamp_recon.instruments.ct.centre import parallel_axis
+from vamp_recon.instruments.ct.detector import line_integrals
 
 pytestmark = pytest.mark.usefixtures("folder")
 OBJECT = picture(64, 64) * (np.hypot(*(np.indices((64, 64)) - 34)) < 22) / 30
@@ -73,7 +73,8 @@ def test_zero_and_negative_counts_stay_finite_and_dark():
 @pytest.mark.parametrize("centre", [33.0, 47.6])
 def test_the_axis_is_found(rng, degrees, centre):
     y = vr.Radon(np.deg2rad(degrees), 80, centre, OBJECT.shape).forward(OBJECT) + 0.05
-    assert find_centre([y + 0.002 * noise(rng, y.shape)], np.deg2rad(degrees)) == pytest.approx(centre, abs=0.25)
+    axis = parallel_axis(y + 0.002 * noise(rng, y.shape), np.deg2rad(degrees))
+    assert axis.centre == pytest.approx(centre, abs=0.25)
 
 
 def test_fastmri_with_an_oversampled_readout(rng):

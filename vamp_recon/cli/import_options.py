@@ -37,20 +37,24 @@ def _selection(_: click.Context, __: click.Parameter, text: str | None) -> slice
 describing = options.together(
     click.option("--axes", type=options.Several(click.STRING, "A,B,C"),
                  help="Of a plain array as it is stored, from coil, t, z, y, x, view, row, column and item."),
-    click.option("--slices", callback=_selection, metavar="A:B:C", help="The slices or detector rows to keep, or one index."),
+    click.option("--slices", callback=_selection, metavar="A:B:C",
+                 help="The slices or detector rows to keep, or one index."),
     click.option("--batch", is_flag=True, default=None, help="Solve adjacent slices, or frames, one at a time."),
     click.option("--views", callback=_selection, metavar="A:B:C", help="The CT views to keep: ::4 is every fourth."),
     click.option("--columns", callback=_selection, metavar="A:B", help="The detector columns to keep."),
     click.option("--bin", type=click.IntRange(1, 64), metavar="N", help="Join N×N detector pixels."),
-    click.option("--centre", type=options.Finite(), metavar="INDEX", help="The column of the rotation axis.  [default: found]"),
+    click.option("--centre", type=options.Finite(), metavar="INDEX",
+                 help="The column of the rotation axis.  [default: found]"),
     click.option("--angle-unit", type=click.Choice(["degrees", "radians"]), help="Where the source does not say."),
-    click.option("--values", type=click.Choice(["transmission", "integrals"]), help="What a CT scan without flats holds."),
+    click.option("--values", type=click.Choice(["transmission", "integrals"]),
+                 help="What a CT scan without flats holds."),
     click.option("--source-distance", type=_LENGTH, help="Fan or cone beam: from the source to the axis."),
     click.option("--detector-distance", type=_LENGTH, help="From the source to the detector."),
     click.option("--pitch", type=_LENGTH, help="The size of a detector pixel, in the same unit."),
     *(click.option(f"--{name}", metavar="FILE[:NAME]", help=text) for name, text in _ARRAYS.items()),
     click.option("--shape", type=options.SHAPE, help="The signal's shape."),
-    click.option("--nonnegative/--signed", default=None, help="Whether the signal is at least 0.  [default: for CT and --psf]"),
+    click.option("--nonnegative/--signed", default=None,
+                 help="Whether the signal is at least 0.  [default: for CT and --psf]"),
 )  # fmt: skip
 
 

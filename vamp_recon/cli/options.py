@@ -126,7 +126,8 @@ algorithm = together(
                  help="Take options from a TOML file, or from an earlier result."),
     option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
-           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, bm4d-fast, bm4d, "
+           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, "
+                "bm4d-fast, bm4d, "
            "bm3d-ref or module:function.  [default: whichever predicts the data best]"),
     option("--strength", type=float, default=1.0, metavar="S",
            help="Regularise more or less: it scales the denoiser's σ.  [default: 1]"),

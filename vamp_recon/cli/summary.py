@@ -58,7 +58,8 @@ def report(path: Path, as_json: bool) -> int:
         worst = figures["estimated_nmse_db"]
         ending = "" if worst is None else f"; estimated NMSE {worst:.1f} dB at worst"
         say(
-            f"{path}: {len(file.items)} {'items' if file.has_item_axis else 'slabs'}{': ' if counts else ''}{counts}{ending}"
+            f"{path}: {len(file.items)} {'items' if file.has_item_axis else 'slabs'}"
+            f"{': ' if counts else ''}{counts}{ending}"
         )
     else:
         details = {"seconds": " in {:.3g} s", "prior": "; prior {}", "noise_var": "; noise variance {:.3g}"}

@@ -78,7 +78,7 @@ def open_pictures(paths: list[Path], is_many: bool, on_close: Callable[[Callable
 
 @dataclass(frozen=True)
 class Frames:
-    """A field seen as (frames, rows, columns). `axes` names its own from view, row and column; it may lack either of the first two."""
+    """A field seen as (frames, rows, columns). `axes` names its own: column, with view, row or both."""
 
     field: Field
     axes: tuple[str, ...]

@@ -40,7 +40,7 @@ class Hdf5Reader:
         return self._open[path]
 
     def _linked(self, holder: Any, target: str, name: str, searches: bool = True) -> Path:
-        """The file that HDF5 opens: an absolute name as it is; or else by its last part, as a relative one is sought."""
+        """The file that HDF5 opens: an absolute name as it is, or else its last part, as a relative one is sought."""
         opened, given = Path(holder.file.filename).absolute(), Path(target)
         sought = given.name if given.is_absolute() else given
         places = [opened.parent / given, opened.parent / sought, Path.cwd() / sought, opened.resolve().parent / sought]

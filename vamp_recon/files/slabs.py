@@ -13,7 +13,7 @@ _LEAST_PLANES = 16
 
 
 def cuts(shape: Shape, axis: int, planes: int | None) -> list[tuple[int, int]]:
-    """The planes that each slab keeps. Their number follows from the problem alone, so the bits are the same anywhere."""
+    """The planes that each slab keeps. They follow from the problem alone, so the bits are the same anywhere."""
     length, size = shape[axis], int(np.prod(shape, dtype=float))
     if planes is None:
         planes = length if size <= _MOST_WHOLE else max(_MOST_WHOLE // 2 * length // size - 2 * MARGIN, _LEAST_PLANES)

@@ -21,7 +21,7 @@ Fields = dict[str, Any]  # of a problem file, or of its /operator group
 
 @dataclass(frozen=True)
 class Correction:
-    """`apply` returns the corrected scan and what it did (or "" if that changes no y), or None if the scan does not need it.
+    """`apply` returns the corrected scan and what it did ("" if y is unchanged), or None if it is not needed.
 
     A `shared` one concerns the instrument and not the object, so `apply` takes the scan of the batch's reference
     item and returns the function that corrects any item.

@@ -30,6 +30,7 @@ from vamp_recon.recon.solvers.cooling import CoolingState
 from vamp_recon.recon.solvers.douglas_rachford import Split
 from vamp_recon.recon.solvers.fallback import WatchedVampState
 from vamp_recon.recon.solvers.gaussian import GaussianState
+from vamp_recon.recon.solvers.richardson_lucy import LucyState
 from vamp_recon.recon.solvers.vamp import VampState
 from vamp_recon.recon.solvers.warm_cg import WarmMemory
 from vamp_recon.recon.stopping import Stretch
@@ -39,7 +40,8 @@ _CLASSES = {
     each.__name__: each
     for each in (
         *(Result, Standing, Trial, Candidate, Progress, Report, Stretch, Mean, Step, Warm),
-        *(AmpState, WatchedState, VampState, WatchedVampState, WarmMemory, Split, CoolingState, GaussianState),
+        *(AmpState, WatchedState, VampState, WatchedVampState, WarmMemory),
+        *(Split, CoolingState, GaussianState, LucyState),
     )
 }
 _DIGEST_BYTES = 32

@@ -55,7 +55,7 @@ def _run_up(values: Array, sums: Array) -> None:
 
 @kernel
 def project(volume: Array, scanner: Array, turns: Array, is_cone: bool, views: Array) -> None:
-    """`scanner` is (S, D/pitch, centre column, centre row, the lowest plane's lower edge); `turns` is (views, cos and sin)."""
+    """`scanner` is (S, D/pitch, centre column, centre row, the volume's floor); `turns` is (views, cos and sin)."""
     height, width, planes = volume.shape
     columns, rows = views.shape[1:]
     shadows, sums = np.empty((4, width), np.float32), np.zeros((width, planes + 2), np.float32)

@@ -249,7 +249,7 @@ class Choice:
         """
         if not (self.is_open and self.is_rehearsed) or best.candidate.prior == "gm" or best.score == inf:
             return best
-        moves = [(self.quieter, 1.0)] + [(1.0, self.weaker)] * (not self.is_named)
+        moves = [(self.quieter, 1.0)] + [(1.0, self.weaker)] * (not (self.is_named or self.traits.looks_random))
         while moves:
             trials, last = [], best
             for level, strength in moves:

@@ -43,7 +43,7 @@ def _vertex(values: Array, best: int) -> float:
 
 
 def _doubt(views: Array, mirrored: Array) -> float:
-    """Of the centre, from what views and their mirror images still differ by. Smoothing has tied 3.5 samples together."""
+    """Of the centre, from what views and their mirror images differ by. Smoothing ties 3.5 samples together."""
     slopes = np.gradient(views, axis=-1), np.gradient(mirrored, axis=-1)
     shared = float(np.sum(slopes[0] * slopes[1]))
     return float(np.sqrt(3.5 * np.sum(((views - mirrored) * sum(slopes) / 2) ** 2)) / shared / 2) if shared > 0 else inf

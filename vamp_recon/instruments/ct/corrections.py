@@ -138,7 +138,7 @@ def _discount_stripes(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
     if (stripes := StripeFilter.fit(stack[:: len(stack) // 16 + 1], scanner.centre, scanner.view_axis)) is None:
         return None
     widest = 2 ** max(at for at, weight in enumerate(stripes.weights) if weight < 1)
-    note = f"discounted stripes up to {widest} column(s) wide and {1 / min(stripes.weights):g} times the rest, against ring artefacts"
+    note = f"discounted stripes up to {widest} column(s) wide, up to {1 / min(stripes.weights):g}-fold, against rings"
     return replace(scan, whiten=stripes), note
 
 

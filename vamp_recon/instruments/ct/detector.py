@@ -84,7 +84,8 @@ class Detector:
             spoilt = abs(level - typical) > share * abs(usual[0] - usual[1])
             if spoilt.any():
                 self._notes.append(
-                    f"left out {name} frame(s) {listed(np.flatnonzero(spoilt))}, which read {level[spoilt][0]:.4g} and not {typical:.4g}"
+                    f"left out {name} frame(s) {listed(np.flatnonzero(spoilt))}, "
+                    f"which read {level[spoilt][0]:.4g} and not {typical:.4g}"
                 )
             means.append(_clipped_mean(stack[~spoilt]))
         self._dark, self._flat = means[1], means[0] - means[1]

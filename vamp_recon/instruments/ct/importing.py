@@ -67,7 +67,8 @@ def _aligned(
     if tilt:
         degrees = np.rad2deg(np.arctan(tilt / detector.row_step))
         notes.append(
-            f"straightened an axis with a tilt of {degrees:.2f}°, or {tilt * np.ptp(rows):.1f} columns over the rows looked at"
+            f"straightened an axis with a tilt of {degrees:.2f}°, "
+            f"or {tilt * np.ptp(rows):.1f} columns over the rows looked at"
         )
     return _Alignment(angles, axis.centre, tilt)
 

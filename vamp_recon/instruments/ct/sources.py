@@ -89,7 +89,7 @@ def _from_file(request: Request) -> RawScan | None:
 
 
 def _axes_of(field: Field, request: Request, views: int | None) -> tuple[str, ...]:
-    """One file a picture is projections. In one file, the views lie along the only axis that has as many as the angles."""
+    """One file a picture is projections. In one file, the views lie along the axis that is as long as the angles."""
     if request.axes:
         axes = tuple("row" if name in ("item", "z") else name for name in request.axes)
         if len(axes) != field.ndim or sorted(axes) not in (sorted(PROJECTIONS), ["column", "view"]):

@@ -86,7 +86,7 @@ def counting(scan: Scan, photons: Photons) -> Scan:
     # Less than a few photons' worth is the fit's own error.
     found = min(silent, float(np.quantile(scan.y, 0.5))) if silent > 3 * gain else 0.0
     offset = found if photons.offset is None else photons.offset / scan.unit
-    note = f"took the camera's gain as {gain * scan.unit:.3g} a photon, and subtracted an offset of {offset * scan.unit:.4g}"
+    note = f"took the camera's gain as {gain * scan.unit:.3g} a photon, and its offset as {offset * scan.unit:.4g}"
     scan = replace(scan, y=scan.y - offset, notes=(*scan.notes, note))
     if scan.likelihood.variance is not None:
         return scan

@@ -64,7 +64,7 @@ class Acquisitions:
 
     @cached_property
     def slice_order(self) -> Array:
-        """For each acquisition, its slice's rank along the slice direction. Scanners count slices as they excite them."""
+        """For each acquisition, its slice's rank in space. Scanners count slices as they excite them."""
         slices, firsts = np.unique(self.counters["slice"][self.imaging], return_index=True)
         heights = self.heads["position"][self.imaging][firsts] @ self.first["slice_dir"]
         ranks = np.full(int(self.counters["slice"].max()) + 1, -1)

@@ -41,7 +41,8 @@ def _find_kspace(root: Group, request: Request) -> Field | None:
     ]
     if len(found) > 1:
         raise InputError(
-            f"holds several complex arrays; write {request.path.name}:NAME with one of {', '.join(each.name[1:] for each in found)}"
+            f"holds several complex arrays; write {request.path.name}:NAME "
+            f"with one of {', '.join(each.name[1:] for each in found)}"
         )
     return next(iter(found), None) if found or not is_meant else request.array(request.source, "kspace")[0]
 
@@ -67,7 +68,7 @@ def _guessed_axes(kspace: Field, maps: Field | None) -> tuple[str, ...]:
 
 
 def _arranged(values: Array, axes: tuple[str, ...], name: str, *dropped: set[str]) -> Array:
-    """With its axes in a problem file's order. It has the k-space's, or those without the first of `dropped` that fits."""
+    """With its axes in a problem file's order: the k-space's, perhaps less the first of `dropped` that fits."""
     for absent in (set(), *dropped):
         if len(own := tuple(axis for axis in axes if axis not in absent)) == values.ndim:
             return in_order(values, own, _ORDER)
