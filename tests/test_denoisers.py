@@ -6,16 +6,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from phantoms import blobs
 from PIL import Image
 from plain_bm3d import plain_bm3d
+from scipy.optimize import lsq_linear
 from scipy.special import expit
 from support import nmse_db, noise, picture, spikes
 
 import vamp_recon as vr
 from vamp_recon import threads
 from vamp_recon.denoisers.base import Level, divergence
-from vamp_recon.denoisers.bm3d.geometry import FAST, FULL
+from vamp_recon.denoisers.bm3d.geometry import CUBES, FAST, FAST_CUBES, FULL
 from vamp_recon.denoisers.registry import make_denoiser
+from vamp_recon.denoisers.total_variation import proximal
 from vamp_recon.denoisers.wavelet import sure_threshold
 
 OURS = ["bg", "gm", "l1wav", "bm3d-fast", "bm3d"]
@@ -32,6 +35,33 @@ def test_bm3d_matches_the_plain_version(rng, profile, shape):
     difference = vr.bm3d(noisy, 0.1, profile) - plain_bm3d(noisy, 0.1, profile)
     # Nearly equal distances may rank either way, which moves a few pixels a little.
     assert np.median(abs(difference)) < 3e-4 and difference.std() < 1e-3
+
+
+@pytest.mark.parametrize("profile", [CUBES, FAST_CUBES])
+@pytest.mark.parametrize("shape", [(10, 16, 22), (10, 40, 16)])  # the second spans two tiles
+def test_bm4d_matches_the_plain_version(rng, profile, shape):
+    noisy = blobs(rng, *shape) + 0.1 * noise(rng, shape)
+    difference = vr.bm4d(noisy, 0.1, profile) - plain_bm3d(noisy, 0.1, profile)
+    assert np.median(abs(difference)) < 3e-4 and difference.std() < 1e-3
+
+
+def test_tv_solves_its_dual_problem_on_a_line(rng):
+    noisy, differences = np.repeat(noise(rng, 5), 10) + 0.3 * noise(rng, 50), np.diff(np.eye(50), axis=0)
+    dual = lsq_linear(differences.T, noisy, (-0.5, 0.5), tol=1e-14).x
+    assert np.allclose(proximal(noisy[None], 0.5, [1.0], 2000)[0], noisy - differences.T @ dual, atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", [(2, 7, 9), (1, 4, 5, 6)])
+def test_no_small_step_from_tv_lowers_its_cost(rng, shape):
+    def cost(x):
+        slopes = [np.diff(x, axis=axis, append=x.take([-1], axis)) for axis in range(1, x.ndim)]
+        return np.sum((x - noisy) ** 2) / 2 + 0.3 * np.sqrt(np.sum(np.square(slopes), axis=(0, 1))).sum()
+
+    noisy = noise(rng, shape)
+    x = proximal(noisy, 0.3, [1.0] * (len(shape) - 1), 500)
+    assert all(
+        cost(x) < cost(x + step) for step in (*(0.003 * noise(rng, (50, *shape))), 0.01 * (noisy - x), -0.01 * x)
+    )
 
 
 def test_bm3d_is_within_a_tenth_of_a_decibel_of_the_package(rng, data):
@@ -61,6 +91,10 @@ for shape in (1, 1), (1, 40), (8, 8), (17, 15), (33, 31), (145, 150):
         assert all(np.isfinite(vr.bm3d(image, 0.1, profile)).all() for profile in (FAST, FULL))
     for detectors, centre in (1, 0), (16, 15.4), (50, -0.4), (300, 20):
         assert vr.adjoint_mismatch(vr.Radon(np.linspace(0, 7, 29), detectors, centre, shape)) < 1e-4
+for shape in (4, 4, 4), (5, 9, 13), (33, 35, 75):
+    assert np.isfinite(vr.bm4d(rng.random(shape), 0.1)).all()
+    for detector in (1, 1), (9, 20), (90, 200):
+        assert vr.adjoint_mismatch(vr.Cone(np.arange(5.0), detector, 50, 70, 1, voxel=1, shape=shape)) < 1e-4
 import numba
 try:
     numba.njit(lambda array: lanes.total(lanes.load(array, 5)))(np.zeros(20, np.float32))

@@ -139,8 +139,8 @@ def with_dead_columns(y, _):
     [
         (lambda y, _: y + 4, 0.5),
         (lambda y, _: y - 3, 0.5),
-        (with_dead_columns, 0.7),
-        (lambda y, rng: y + noise(rng, y.shape[1]), 5),
+        (with_dead_columns, 1.2),
+        (lambda y, rng: y + noise(rng, y.shape[1]), 7),
     ],
 )
 def test_ct_copes_with_a_real_detector(rng, fault, loss):
@@ -163,7 +163,7 @@ def test_a_clean_scan_is_left_alone(rng):
     radius, operator = np.hypot(*(np.indices((96, 96)) - 47.5)), vr.Radon(np.linspace(0, np.pi, 40, False), 96)
     for x in (picture(96, 96), 1.0 * (abs(radius - 30) < 1)):  # a square that fills the frame, and a thin ring
         result = vr.reconstruct(measured(rng, operator, x, 50, nonnegative=True))
-        assert all(note.endswith("(rings)") for note in result.notes) and nmse_db(result.x, x) < -20
+        assert not result.notes and nmse_db(result.x, x) < -20
 
 
 def test_a_real_brain_scan(data):

@@ -13,7 +13,6 @@ from support import centred, cli, instrument, nmse_db, noise, picture, read, sav
 
 import vamp_recon as vr
 from vamp_recon.instruments.ct.centre import parallel_axis
-from vamp_recon.instruments.ct.detector import line_integrals
 
 pytestmark = pytest.mark.usefixtures("folder")
 OBJECT = picture(64, 64) * (np.hypot(*(np.indices((64, 64)) - 34)) < 22) / 30
@@ -51,8 +50,7 @@ def test_nxtomo(rng):
         "raw.nx",
         {"entry": {"instrument": {"detector": detector}, "sample": {"rotation_angle": np.pad(DEGREES, (4, 2))}}},
     )
-    assert "--angle-unit" in cli("import", "raw.nx", "-o", "a.h5", status=2).stderr
-    cli("import", "raw.nx", "-o", "a.h5", "--slices", "0", "--angle-unit", "degrees")
+    cli("import", "raw.nx", "-o", "a.h5", "--slices", "0")
     assert_scan("a.h5", SINOGRAM)
 
 
@@ -62,11 +60,6 @@ def test_a_tiff_of_integrals_or_of_counts(values):
     Path("angles.txt").write_text("\ufeff# degrees\r\n" + "\r\n".join(map(str, DEGREES)))
     cli("import", "sinogram.tif", "-o", "a.h5", "--angles", "angles.txt", "--angle-unit", "degrees")
     assert_scan("a.h5", SINOGRAM)
-
-
-def test_zero_and_negative_counts_stay_finite_and_dark():
-    y = line_integrals(np.array([[50.0, 10, 5, np.nan, 50], [50, 20, 20, 20, 50]]), np.full(5, 110.0), np.full(5, 10.0))
-    assert np.isfinite(y).all() and y[0, 1] == y[0, 2] > y[1].max()
 
 
 @pytest.mark.parametrize("degrees", [np.arange(0, 360, 3.0), np.linspace(0, 180, 61), np.arange(0, 180, 15.0)])
@@ -213,7 +206,8 @@ def test_a_mask_for_each_slice_is_not_taken_for_one_for_each_coil(rng):
     kspace, masks = noise(rng, (2, 2, 16, 16), True), rng.random((2, 16, 16)) < 0.5
     masks[:, 4:12, 4:12] = True
     np.savez("raw.npz", kspace=kspace, mask=masks)
-    cli("import", "raw.npz", "-o", "a.h5")
+    assert "--axes" in cli("import", "raw.npz", "-o", "a.h5", status=2).stderr
+    cli("import", "raw.npz", "-o", "a.h5", "--axes", "item,coil,y,x")
     assert np.array_equal(read("a.h5", "y"), kspace) and np.array_equal(read("a.h5", "operator/mask"), masks)
 
 

@@ -27,7 +27,20 @@ def shrink(noisy, sigma):
         exec(open("trouble.py").read())
     return np.sign(noisy) * np.maximum(abs(noisy) - float(open("weight").read()) * sigma, 0)
 """
-WORDS = ("run", "a.h5", "--denoisers", "mine.py:shrink", "--max-iter", 4, "--tol", 0, "--resume", "-o")
+WORDS = (
+    "run",
+    "a.h5",
+    "--denoisers",
+    "mine.py:shrink",
+    "--max-iter",
+    4,
+    "--tol",
+    0,
+    "--cg-drop",
+    0.9,
+    "--resume",
+    "-o",
+)
 STOP = "import signal, time; os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)"
 
 

@@ -1,7 +1,7 @@
 """Scores that need no truth: each estimates the squared error in predicting a measurement that was not fitted."""
 
 from dataclasses import replace
-from math import inf
+from math import inf, log
 
 import numpy as np
 
@@ -53,6 +53,9 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
         if model.rehearsed
         else shown / unfitted ** (1 if report.step.name == "linear" else _WARINESS)
     )
+    is_sparse = is_pointwise((candidate.prior,)) or (candidate.prior == "l1wav" and not model.is_image)
+    if is_sparse and is_telling and _fits_by_chance(model, report.residual or residual, unfitted):
+        score = max(score, power(model.y))
     if progress.status != "converged" or not (
         is_telling or is_pointwise((candidate.prior,)) or model.noise.given is None
     ):
@@ -63,6 +66,15 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
     return Trial(
         candidate, score * unit, iterations, noise_var * unit, shown * unit, is_telling, report.evidence, own, error
     )
+
+
+def _fits_by_chance(model: Model, residual: float, unfitted: float) -> bool:
+    """Whether a few spikes or wavelets have so many places to choose from that they would easily fit any y so well."""
+    count, places = model.system.measurements, model.system.unknowns
+    share = float(np.clip(count * (1 - unfitted) / places, 1e-9, 1 - 1e-9))
+    choices = -places * (share * log(share) + (1 - share) * log(1 - share))
+    gain = count * unfitted * log(energy(model.y) * unfitted / (residual or 1e-300))
+    return places > count and gain * (1 + (model.y.dtype.kind == "c")) < choices
 
 
 def _held_out_error(model: Model, estimate: Array, linear: Array, noise_var: float) -> float:

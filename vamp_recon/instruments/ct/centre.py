@@ -7,7 +7,15 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates
 
 from vamp_recon.arrays import Array
-from vamp_recon.instruments.ct.sinogram import air_levels
+from vamp_recon.instruments.ct.sinogram import (
+    LEAST_COLUMNS,
+    LEAST_VIEWS,
+    air_levels,
+    bad_columns,
+    beam_drift,
+    bridge_columns,
+    zingers,
+)
 from vamp_recon.operators.tomograph import is_full_turn
 
 _WIDEST_GAP = np.deg2rad(6)
@@ -19,6 +27,17 @@ _LEAST_TILT = 0.5  # columns, from the first row to the last
 class Axis:
     centre: float
     doubt: float = inf  # the standard error, in columns
+
+
+def without_faults(sinogram: Array, is_parallel: bool) -> Array:
+    """For the search alone, which zingers, bad columns and a changing beam would each pull aside."""
+    if len(sinogram) < LEAST_VIEWS or sinogram.shape[1] < LEAST_COLUMNS:
+        return sinogram
+    bad = bad_columns(sinogram, (sinogram.shape[1] - 1) / 2)
+    sinogram = bridge_columns(sinogram, bad) if 0 < bad.mean() < 0.25 else sinogram
+    sinogram = np.where(*zingers(sinogram), sinogram)
+    drift = beam_drift(sinogram, is_parallel)
+    return sinogram if drift is None or None in air_levels(sinogram - drift[:, None]) else sinogram - drift[:, None]
 
 
 def _view_at(sinogram: Array, angles: Array, angle: float) -> Array:

@@ -56,10 +56,10 @@ def _traits(scanner: Tomograph) -> Traits:
 
 
 def _estimate_noise(scanner: Tomograph, y: Array) -> float | None:
-    if scanner.columns < corrections.LEAST_COLUMNS:
+    if scanner.columns < sinogram.LEAST_COLUMNS:
         return None
     y, views = scanner.as_stack(y)[:: len(scanner.as_stack(y)) // 16 + 1], len(scanner.angles)
-    if views >= corrections.LEAST_VIEWS:  # stripes are accounted for apart
+    if views >= sinogram.LEAST_VIEWS:  # stripes are accounted for apart
         y = (y - y.mean(axis=1, keepdims=True)) * (views / (views - 1)) ** 0.5
     return sum(sinogram.roughness(part) for part in (y.real, y.imag)) or None
 

@@ -11,12 +11,12 @@ from vamp_recon.arrays import Array, Shape
 from vamp_recon.instruments.base import Correction, listed
 from vamp_recon.instruments.ct import sinogram
 from vamp_recon.instruments.ct.rings import StripeFilter
+from vamp_recon.instruments.ct.sinogram import LEAST_COLUMNS, LEAST_VIEWS
 from vamp_recon.instruments.outliers import left_out
 from vamp_recon.operators.cone import Cone
 from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.recon.scan import Scan
 
-LEAST_VIEWS, LEAST_COLUMNS = 8, 24  # with fewer, a fault cannot be told from the object
 _WIDTHS = 1.25, 2.5  # the least and the most that a wide sample is taken to be, over the field
 
 Outcome = tuple[Scan, str] | None

@@ -10,7 +10,7 @@ from vamp_recon.arrays import Array
 from vamp_recon.containers.stack import Blocks
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields, listed
-from vamp_recon.instruments.ct.centre import Axis, axis_line, fan_axis, parallel_axis
+from vamp_recon.instruments.ct.centre import Axis, axis_line, fan_axis, parallel_axis, without_faults
 from vamp_recon.instruments.ct.detector import BLOCK_VALUES, Detector
 from vamp_recon.instruments.ct.raw import RawScan
 from vamp_recon.instruments.request import Request
@@ -40,10 +40,11 @@ def _aligned(
     raw: RawScan, detector: Detector, sample: Array, rows: Array, angles: Array, request: Request
 ) -> _Alignment:
     """From every view, whichever are kept. `rows` count from the middle one."""
-    sinograms, notes = sample.swapaxes(0, 1), request.notes
+    notes = request.notes
     given = raw.centre if request.centre is None else request.centre
     if given is not None and not raw.distances:
         return _Alignment(angles, detector.column_of(given), 0.0)
+    sinograms = [without_faults(each, not raw.distances) for each in sample.swapaxes(0, 1)]
     if raw.distances and raw.pitch:
         focal = raw.distances[1] / (raw.pitch * (request.bin or 1))
         onward, backward = ([fan_axis(each, sign * angles, focal) for each in sinograms] for sign in (1, -1))

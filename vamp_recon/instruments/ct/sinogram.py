@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.outliers import neighbours
 
+LEAST_VIEWS, LEAST_COLUMNS = 8, 24  # with fewer, a fault cannot be told from the object
 _MAD_TO_SIGMA = 1.4826
 _WILD_SCATTERS, _WILD_LOCALLY = 8, 5  # times the typical noise, and the larger departures nearby
 _WILD_SHARES = 0.05, 0.3  # of the sinogram's range, downwards and upwards
@@ -53,6 +54,7 @@ def zingers(sinogram: Array) -> tuple[Array, Array]:
     # Where few photons arrive, the noise is stronger.
     wild[places] = abs(beyond[places]) > _WILD_LOCALLY * neighbours(abs(beyond), places, (2, 4))[:, -6]
     wild &= abs(beyond) > 2 * walls
+    wild[:, [0, -1]] &= sinogram[:, [0, -1]] < -_WILD_SCATTERS * scatter  # the sample may end there
     for sign in (1, -1):
         if (own := wild & (sign * beyond > 0)).any() and np.mean(
             (sign * beyond).max(axis=1) > 0.3 * np.median(abs(beyond[own]))

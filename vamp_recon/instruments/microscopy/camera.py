@@ -26,7 +26,7 @@ def leave_out_hot_pixels(scan: Scan) -> tuple[Scan, str] | None:
     operator, y = scan.operator, scan.y
     assert isinstance(operator, Convolution)
     axes = [axis for axis, length in enumerate(operator.kernel.shape) if length > 1 and y.shape[axis] > 4][-2:]
-    if y.dtype.kind == "c" or operator.is_complex or not axes:
+    if y.dtype.kind == "c" or operator.is_complex or not (axes and operator.kernel.any()):
         return None
     near, far = (tuple(each * (axis in axes) for axis in range(y.ndim)) for each in (1, 2))
     medians = median_filter(y, [2 * each + 1 for each in near], mode="mirror")

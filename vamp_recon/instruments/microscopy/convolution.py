@@ -94,7 +94,7 @@ def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
 
 INSTRUMENT = Instrument(
     read,
-    lambda _: Traits(looks_random=False, shift_invariant=True, rehearses=False),
+    lambda _: Traits(looks_random=False, rehearses=False),
     (Correction("outliers", camera.leave_out_hot_pixels),),
     camera.estimate_noise,
     noise_shows=True,

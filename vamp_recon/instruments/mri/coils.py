@@ -17,6 +17,7 @@ from vamp_recon.recon.scan import Scan, Traits
 _OUTER_SHARE = 0.15  # of the samples, farthest from the centre of k-space, that stand for noise
 REHEARSED_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
 _FEW_COILS, _MOST_LOST = 8, 0.01  # compression stops there; and of a pixel's signal power
+_EVEN = 1.05  # the noisiest combination of coils over the quietest, below which whitening changes nothing
 _LEAST_RIDGE = 0.02  # of the mean variance, added to every coil so that a quiet one is not trusted without limit
 
 
@@ -63,6 +64,8 @@ def _fit_whitening(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]
     variances, modes = np.linalg.eigh(outer @ outer.conj().T / outer.shape[1])
     ridge = max((variances.mean() / noise - 1) ** 2, _LEAST_RIDGE)
     relative = (variances / variances.mean() + ridge) / (1 + ridge)
+    if relative[-1] < _EVEN * relative[0]:
+        return lambda _: None
     whitener = ((modes / np.sqrt(relative)) @ modes.conj().T).astype(y.dtype)
     note = f"whitened the {len(y)} coils, whose noise variances span a factor of {relative[-1] / relative[0]:.3g}"
     return _combining(operator, whitener, note)

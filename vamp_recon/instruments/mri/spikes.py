@@ -28,8 +28,8 @@ def _lone_peaks(powers: Array, mask: Array, reach: tuple[int, ...]) -> Array:
     measured = np.where(mask, powers, 0)
     rivals = neighbours(measured, places, reach)[:, -3]
     for axis in np.flatnonzero(reach):  # a straight edge in the image lights up a whole line
-        along = neighbours(measured, places, tuple(_ALONG * (each == axis) for each in range(mask.ndim)))[:, -3]
-        rivals = np.maximum(rivals, np.where(along > 0, along, np.inf))
+        along = neighbours(measured, places, tuple(_ALONG * (each == axis) for each in range(mask.ndim)))
+        rivals = np.maximum(rivals, np.where(along[:, -3] > 0, along[:, -3], along[:, -1]))
     peaks = np.zeros(mask.shape, bool)
     peaks[places] = powers[places] > _OVER_RIVAL * rivals
     return peaks

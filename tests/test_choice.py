@@ -1,0 +1,113 @@
+"""The data choose the prior and the noise level, and the result says how wrong it is."""
+
+import json
+
+import numpy as np
+import pytest
+from phantoms import blobs, kspace_of
+from scipy import ndimage
+from support import cli, instrument, measured, nmse_db, noise, picture, read, save, spikes
+
+import vamp_recon as vr
+
+BLUR = ndimage.gaussian_filter(np.pad([[1.0]], 5), 1.2)
+
+
+def chosen(result):
+    return str(result.candidates["prior"][result.candidates["outcome"] == "chosen"][0])
+
+
+def coded(rng, size, rows):
+    return vr.Transform("dct", (size,), rng.permutation(size)[:rows], signs=rng.choice([-1.0, 1], size))
+
+
+@pytest.mark.parametrize(
+    ("draw", "priors"),
+    [
+        (lambda rng: spikes(rng, 600, 0.05), {"gm"}),
+        (lambda rng: np.repeat(noise(rng, 6), 100), {"tv"}),
+        (lambda rng: np.cos(np.linspace(0, 7, 600)), {"smooth", "l1wav"}),
+    ],
+)
+def test_each_signal_gets_the_prior_that_suits_it(rng, draw, priors):
+    x = draw(rng)
+    result = vr.reconstruct(measured(rng, coded(rng, 600, 240), x, 30))
+    assert chosen(result) in priors and nmse_db(result.x, x) < -30 and len(set(result.candidates["prior"])) > 3
+
+
+def test_stars_stay_points_and_are_no_outliers(rng):
+    x = (rng.random((48, 48)) < 0.01) * rng.uniform(0.5, 2, (48, 48))
+    result = vr.reconstruct(measured(rng, vr.Convolution(BLUR, x.shape, "periodic"), x, 40))
+    assert chosen(result) == "gm" and nmse_db(result.x, x) < -20 and not result.notes
+
+
+def test_a_polynomial_fit_is_as_good_as_least_squares(rng):
+    matrix, x = np.vander(np.linspace(0, 1, 100), 5), noise(rng, 5)
+    y = matrix @ x + 1e-4 * noise(rng, 100)
+    estimate = vr.reconstruct(vr.Problem(vr.DenseMatrix(matrix), y)).x
+    assert nmse_db(estimate, x) < nmse_db(np.linalg.lstsq(matrix, y)[0], x) + 1
+
+
+def test_ridge_is_tikhonov_at_the_likeliest_weight(rng):
+    matrix, x = noise(rng, (80, 120)), noise(rng, 120)
+    y = matrix @ x + 3 * noise(rng, 80)
+    estimate = vr.reconstruct(vr.Problem(vr.DenseMatrix(matrix), y, 9.0), vr.Settings("linear", ("ridge",))).x
+    covariances = {each: each * matrix @ matrix.T + 9 * np.eye(80) for each in np.geomspace(0.1, 10, 200)}
+    spread, covariance = min(
+        covariances.items(), key=lambda each: np.linalg.slogdet(each[1])[1] + y @ np.linalg.solve(each[1], y)
+    )
+    assert nmse_db(estimate, spread * matrix.T @ np.linalg.solve(covariance, y)) < -20
+
+
+def test_noiseless_full_data_come_back_exact(rng):
+    x = blobs(rng, 48, 48)
+    assert nmse_db(vr.reconstruct(vr.Problem(vr.Mri(np.ones(x.shape, bool)), kspace_of(x))).x, x) < -50
+
+
+def test_a_noise_level_that_is_far_too_low_is_replaced_unless_it_is_typed(rng):
+    x = picture(48, 48)
+    right = measured(rng, vr.Convolution(BLUR, x.shape, "periodic"), x, 30)
+    wrong = vr.Problem(right.operator, right.y, right.noise_var / 100)
+    trusted, replaced = vr.reconstruct(right), vr.reconstruct(wrong)
+    assert not trusted.notes and "that y shows" in replaced.notes[0]
+    assert nmse_db(replaced.x, x) < nmse_db(trusted.x, x) + 0.5
+    typed = vr.reconstruct(wrong, vr.Settings(noise_var=wrong.noise_var))
+    assert typed.noise_var == pytest.approx(wrong.noise_var) and typed.notes[0].startswith("Warning: --noise-var")
+
+
+@pytest.mark.parametrize("kind", ["transform", "mri", "radon", "convolution", "mask"])
+def test_the_error_figure_and_map_follow_the_true_error(rng, kind):
+    x = picture(96, 96)
+    problem = measured(rng, instrument(rng, kind, x.shape, 0.3), x, 35)
+    plain, mapped = vr.reconstruct(problem), vr.reconstruct(problem, vr.Settings(error_map=True))
+    assert plain.estimated_nmse_db == pytest.approx(nmse_db(plain.x, x), abs=4) and np.array_equal(plain.x, mapped.x)
+    is_doubted, squares = mapped.x_error > np.median(mapped.x_error), abs(plain.x - x) ** 2
+    assert squares[is_doubted].mean() > 1.5 * squares[~is_doubted].mean()
+
+
+def test_a_result_that_is_mostly_error_says_so(rng, folder):
+    matrix = noise(rng, (30, 200))
+    save("a.h5", {"y": matrix @ noise(rng, 200), "operator": {"kind": "matrix", "matrix": matrix}})
+    done = cli("run", "a.h5", "-o", "out.h5", "--json", "--error-map")
+    assert "mostly error" in done.stderr and json.loads(done.stdout)["estimated_nmse_db"] > -3
+    cli("export", "out.h5", "-o", "error.npy", "--part", "error")
+    assert np.array_equal(np.load("error.npy"), read("out.h5", "x_error"))
+
+
+@pytest.mark.parametrize("kind", ["mri", "convolution"])
+def test_wild_measurements_are_left_out(rng, kind):
+    x = picture(64, 64)
+    problem = measured(rng, instrument(rng, kind, x.shape, 0.5), x, 35)
+    y = problem.y.copy()
+    places = rng.choice(np.flatnonzero((y != 0) & (abs(y) < np.median(abs(y[y != 0])))), 4, replace=False)
+    y.flat[places] += 8
+    clean, spiked = (vr.reconstruct(vr.Problem(problem.operator, each)) for each in (problem.y, y))
+    assert not any("outlier" in note for note in clean.notes) and "outlier(s)" in " ".join(spiked.notes)
+    assert nmse_db(spiked.x, x) < nmse_db(clean.x, x) + 1
+
+
+def test_a_greater_strength_smooths_more(rng):
+    x = picture(48, 48)
+    problem = measured(rng, vr.Mask(np.ones(x.shape, bool)), x, 20)
+    images = [vr.reconstruct(problem, vr.Settings(denoisers=("tv",), strength=each)).x for each in (0.5, 1, 2)]
+    assert np.all(np.diff([abs(np.diff(image)).sum() for image in images]) < 0)

@@ -1,0 +1,97 @@
+"""Volumes, their slabs, and photon counts under a blur."""
+
+import signal
+
+import numpy as np
+import pytest
+import tifffile
+from phantoms import blobs, coil_maps, kspace_of
+from scipy import ndimage
+from support import cli, dask_cluster, nmse_db, noise, read, save, start, wait_for
+
+import vamp_recon as vr
+
+pytestmark = pytest.mark.usefixtures("folder")
+PSF = ndimage.gaussian_filter(np.pad([[[1.0]]], 4), (1.3, 1, 1))
+KINDS = ["radon", "cone", "mri", "convolution"]
+
+
+def volume_problem(rng, kind):
+    x, angles = blobs(rng, 36, 32, 32), np.arange(15) * 2 * np.pi / 15
+    orbit = {"angles": angles, "angle_unit": "radians"}
+    if kind == "radon":
+        y, operator = vr.Radon(angles, 32, slices=36).forward(x), orbit
+    elif kind == "cone":
+        operator = orbit | {"source_distance": 150, "detector_distance": 300, "pitch": 2}
+        y = vr.Cone(angles, (36, 32), 150, 300, 2).forward(x)
+    elif kind == "mri":
+        mask = rng.random((36, 32, 1)) < 0.35
+        mask[12:24, 10:22] = True
+        y, operator = kspace_of(coil_maps(x.shape) * x, 3), {"mask": mask}
+    else:
+        y, operator = ndimage.convolve(x, PSF, mode="constant"), {"kernel": PSF, "boundary": "open"}
+    y = y + 0.05 * y.std() * noise(rng, y.shape, kind == "mri")
+    fields = {"y": y, "nonnegative": kind != "mri", "operator": {"kind": kind, "axes": "z,y,x", **operator}}
+    return save("a.h5", fields), x
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_slabs_leave_no_seam(rng, kind):
+    problem, x = volume_problem(rng, kind)
+    cli("run", problem, "-o", "whole.h5")
+    assert "3 slabs" in cli("run", problem, "-o", "slabs.h5", "--slab", 12).stderr
+    others = (0, 1) if kind == "mri" else (1, 2)
+    whole, slabs = (np.sum((abs(read(path)) - x) ** 2, others) for path in ("whole.h5", "slabs.h5"))
+    assert np.all(slabs < 1.5 * whole + 0.2 * whole.mean()) and slabs.sum() < 1.25 * whole.sum() < 0.04 * np.sum(x**2)
+
+
+def test_slabs_give_the_same_bits_in_shards_and_on_dask_with_a_worker_killed(rng, folder):
+    words = "run", volume_problem(rng, "cone")[0], "--slab", 5, "-o"
+    cli(*words, "plain.h5")
+    for shard in 0, 1:
+        cli(*words, f"{shard}.h5", "--shard", f"{shard}/2")
+    cli("merge", "1.h5", "0.h5", "-o", "merged.h5")
+    with dask_cluster(2) as (address, cluster):
+        job = start(*words, "dask.h5", "--scheduler", address)
+        wait_for(lambda: list((folder / "dask.h5.checkpoint").glob("done-*")))
+        cluster[1].send_signal(signal.SIGKILL)
+        assert job.poll() is None and job.wait(120) == 0
+    assert np.array_equal(read("merged.h5"), read("plain.h5")) and np.array_equal(read("dask.h5"), read("plain.h5"))
+
+
+def test_a_volume_beats_its_slices_solved_alone(rng):
+    problem, x = volume_problem(rng, "radon")
+    with vr.ProblemFile(problem) as file:
+        whole = file.problem()
+    alone = vr.reconstruct(vr.Problem(vr.Radon(whole.operator.angles, 32), whole.y[18], nonnegative=True))
+    assert nmse_db(vr.reconstruct(whole).x[18], x[18]) < nmse_db(alone.x, x[18]) - 1
+
+
+def test_simulated_volumes_are_drawn_as_sections():
+    cli("simulate", "cone", "--shape", "16,20,20", "-o", "a.h5")
+    cli("run", "a.h5", "-o", "out.h5")
+    cli("plot", "out.h5", "-o", "page.png")
+    assert nmse_db(read("out.h5"), read("a.h5", "x_true")) < -12
+
+
+def test_the_camera_is_learned_and_the_borders_do_not_wrap(rng):
+    x = np.pad(150 * blobs(rng, 96, 96), ((0, 30), (0, 0)))[30:]
+    kernel = PSF[4] / PSF[4].sum()
+    tifffile.imwrite("image.tif", (200 + 3 * rng.poisson(ndimage.convolve(x, kernel, mode="nearest"))).astype("u2"))
+    tifffile.imwrite("psf.tif", (1000 * kernel).astype("f4"))
+    cli("run", "image.tif", "--psf", "psf.tif", "-o", "out.h5")
+    assert nmse_db(read("out.h5"), 3 * x) < -20 and read("out.h5")[-3:].max() < 0.02 * 3 * x.max()
+
+
+def test_sparse_photons_come_near_richardson_lucy_at_its_best(rng):
+    x = ndimage.gaussian_filter(2000 * (rng.random((64, 64)) < 0.01) * rng.random((64, 64)), 0.8, mode="wrap") + 0.3
+    kernel = PSF[:, 4] / PSF[:, 4].sum()
+    y = rng.poisson(ndimage.convolve(x, kernel, mode="wrap"))
+    estimate, best = np.ones(x.shape), 0
+    for _ in range(100):
+        estimate *= ndimage.convolve(y / ndimage.convolve(estimate, kernel, mode="wrap"), kernel, mode="wrap")
+        best = min(best, nmse_db(estimate, x))
+    operator = {"kind": "convolution", "kernel": kernel, "boundary": "periodic"}
+    save("a.h5", {"y": y, "nonnegative": True, "noise_model": "photons", "operator": operator})
+    cli("run", "a.h5", "-o", "out.h5")
+    assert nmse_db(read("out.h5"), x) < best + 1
