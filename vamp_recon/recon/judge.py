@@ -117,7 +117,7 @@ class Screen:
         if model.rehearsed and name.partition("+")[0] == self._own.partition("+")[0]:  # an aid shows its worth at once
             model.system.calls += 1
             estimate = model.system.confined(self._estimator(name, self._report.noisy)(self._report.noisy))
-            return model.rehearsed.score(estimate) < (1 - _HELD_OUT_MARGIN) * self._progress.stretch.scores[-1]
+            return model.rehearsed.score(estimate) < self._progress.stretch.scores[-1]
         own = self._risk(self._own)
         return bool(self._risk(name) < own + _SCREEN_MARGIN * np.clip(min(own + 0.2, 1 - own), 0, 1))
 

@@ -119,8 +119,8 @@ class Planner:
 
     def spent(self) -> int:
         """A count of operator calls, of which only differences mean anything."""
-        models = [each for model in self._models.values() for each in (model, model.rehearsal) if each]
-        return sum(model.system.calls - model.system.setup_calls for model in models)
+        systems = {each.system for model in self._models.values() for each in (model, model.rehearsal) if each}
+        return sum(system.calls - system.setup_calls for system in systems)
 
     def setup_calls(self, trials: tuple[Trial, ...], apart_from: Model | None = None) -> int:
         """Of the models that these trials ran on."""
