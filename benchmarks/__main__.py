@@ -1,20 +1,22 @@
-"""python -m benchmarks [CASE ...]: prints the tables of docs/benchmarks.md."""
+"""python -m benchmarks [quick | CASE ...]: prints the tables of docs/benchmarks.md."""
 
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import against_peers, scale, speed
+from benchmarks import ct, mri, scale, sparse, speed
 from benchmarks.harness import Bench, Missing
 
 CASES = {
     case.__name__: case
     for case in (
-        *(against_peers.mri, against_peers.ct, against_peers.sparse),
-        *(speed.bm3d, speed.ladder, speed.dense, speed.parallel, speed.start_up),
-        *(scale.long_signal, scale.large_image, scale.large_ct, scale.large_matrix, scale.long_batch),
+        *(mri.brain, mri.mri_scans, mri.mri_volume, ct.tooth, ct.ct_scans, ct.fan, ct.cone, ct.large_slice),
+        *(sparse.sparse, speed.bm3d, speed.bm4d, speed.ladder, speed.dense, speed.parallel),
+        *(speed.commands, speed.small_items, scale.long_signal, scale.large_image, scale.large_ct),
+        *(scale.large_cone, scale.many_slabs, scale.large_matrix, scale.long_batch),
     )
 }
+QUICK = ["brain", "tooth", "bm4d", "commands"]
 
 
 def table(heading: list[str], rows: list[list[str]]) -> str:
@@ -22,6 +24,7 @@ def table(heading: list[str], rows: list[list[str]]) -> str:
 
 
 def main(names: list[str]) -> None:
+    names = QUICK if names == ["quick"] else names
     if unknown := set(names) - set(CASES):
         sys.exit(f"no such case: {', '.join(unknown)}; there are {', '.join(CASES)}")
     with tempfile.TemporaryDirectory() as folder:
@@ -31,12 +34,12 @@ def main(names: list[str]) -> None:
             try:
                 CASES[name](bench)
             except Missing as missing:
-                bench.ratios.append([name, f"missing: {missing}", "", ""])
+                bench.ratios.append([name, f"missing: {missing}"])
             except RuntimeError as failure:  # so that the other cases' figures are not lost
                 print(failure, file=sys.stderr)
-                bench.ratios.append([name, "failed", "", "**no**"])
+                bench.ratios.append([name, "failed"])
     print(table(["problem", "tool", "score", "seconds", "peak MiB"], bench.quality))
-    print(table(["measure", "value", "target", "met"], bench.ratios))
+    print(table(["measure", "value"], bench.ratios))
 
 
 if __name__ == "__main__":

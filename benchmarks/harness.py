@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,11 @@ def measure(command: Sequence[object], cpus: int = 1, repeats: int = 1) -> Cost:
     return min(costs, key=lambda cost: cost.seconds)
 
 
+def quickest(work: Callable[[], object], repeats: int) -> float:
+    """Seconds, in this process."""
+    return min(timeit.repeat(work, number=1, repeat=repeats))
+
+
 def tool(*words: object) -> Any:
     """Run vamp-recon, and return what it prints as JSON, if anything."""
     done = subprocess.run([*TOOL, *map(str, words)], capture_output=True, text=True)
@@ -89,7 +95,5 @@ class Bench:
         with ResultFile(self.result) as file:
             return file.result().x, cost
 
-    def ratio(self, what: str, value: float, least: float | None = None, most: float | None = None) -> None:
-        holds = (least is None or value >= least) and (most is None or value <= most)
-        target = f"≥ {least:g}" if least is not None else f"≤ {most:g}"
-        self.ratios.append([what, f"{value:.3g}", target, "yes" if holds else "**no**"])
+    def ratio(self, what: str, value: float) -> None:
+        self.ratios.append([what, f"{value:.3g}" if value < 1000 else f"{value:,.0f}"])

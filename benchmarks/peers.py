@@ -23,6 +23,35 @@ def svmbir(problem: Any, sharpness: float | None) -> Any:
     return svmbir.recon(y[:, None], problem["angles"], num_threads=1, verbose=0, **options)[0].T
 
 
+def fanflat(problem: Any) -> Any:
+    """ASTRA's CPU projector, for the problem's geometry."""
+    import astra
+
+    source, detector, pitch = (float(problem[name]) for name in ("source_distance", "detector_distance", "pitch"))
+    side = problem["y"].shape[1]
+    half = side / 2 * pitch * source / detector
+    rays = astra.create_proj_geom("fanflat", pitch, side, problem["angles"], source, detector - source)
+    grid = astra.create_vol_geom(side, side, -half, half, -half, half)
+    return astra.OpTomo(astra.create_projector("line_fanflat", rays, grid))
+
+
+def sirt(problem: Any, iterations: float | None) -> Any:
+    return fanflat(problem).reconstruct("SIRT", problem["y"], int(iterations or 100), {"MinConstraint": 0})
+
+
+def mbirjax(problem: Any, sharpness: float | None) -> Any:
+    import mbirjax
+
+    y, (planes, rows, columns) = problem["y"], problem["shape"].tolist()
+    source, detector, pitch = (float(problem[name]) for name in ("source_distance", "detector_distance", "pitch"))
+    model = mbirjax.ConeBeamModel(y.shape, problem["angles"], detector, source)
+    model.set_params(delta_det_channel=pitch, delta_det_row=pitch, verbose=0)
+    model.set_params(recon_shape=(rows, columns, planes), delta_voxel=pitch * source / detector)
+    model.set_params(sharpness=sharpness or 1.0, positivity_flag=True)
+    x = model.recon(y, np.exp(-y), max_iterations=30, stop_threshold_change_pct=0, logfile_path=None, print_logs=False)
+    return np.moveaxis(np.asarray(x[0]), -1, 0)
+
+
 def spgl1(problem: Any, misfit: float | None) -> Any:
     """Basis pursuit by default; else with a misfit of this many times the noise's norm."""
     import spgl1
@@ -41,5 +70,5 @@ def spgl1(problem: Any, misfit: float | None) -> Any:
 
 if __name__ == "__main__":
     name, source, target, *weights = sys.argv[1:]
-    peer = {"sigpy": sigpy, "svmbir": svmbir, "spgl1": spgl1}[name]
+    peer = {"sigpy": sigpy, "svmbir": svmbir, "sirt": sirt, "mbirjax": mbirjax, "spgl1": spgl1}[name]
     np.save(target, peer(dict(np.load(source)), float(weights[0]) if weights else None))

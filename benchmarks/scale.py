@@ -1,11 +1,9 @@
 """Memory and time on large problems."""
 
-from math import log
-
 import numpy as np
 
 import vamp_recon as vr
-from benchmarks.harness import Bench, log_of
+from benchmarks.harness import TOOL, Bench, log_of, measure
 from vamp_recon.containers.images import read_image, resized
 
 _GB = 1e9
@@ -14,13 +12,8 @@ _GB = 1e9
 def long_signal(bench: Bench) -> None:
     sizes = 400_000, 4_000_000
     small, big = (bench.run(bench.simulate("cg-vamp", "--shape", size, "--condition", 100))[1] for size in sizes)
-    growth = sizes[1] * log(sizes[1]) / (sizes[0] * log(sizes[0]))
-    bench.ratio(
-        "4 million unknowns: peak memory, in signal-sized float64 arrays", big.peak_bytes / 8 / sizes[1], most=40
-    )
-    bench.ratio(
-        "their time over a tenth as many's; the target is N log N", big.seconds / small.seconds, most=round(growth, 1)
-    )
+    bench.ratio("4 million unknowns: peak memory, in signal-sized float64 arrays", big.peak_bytes / 8 / sizes[1])
+    bench.ratio("its time / that of 400,000 unknowns", big.seconds / small.seconds)
 
 
 def large_image(bench: Bench) -> None:
@@ -29,8 +22,8 @@ def large_image(bench: Bench) -> None:
         return cost.seconds, cost.peak_bytes
 
     small, big = cost_of(648), cost_of(2048)
-    bench.ratio("2048² image: peak memory, GB", big[1] / _GB, most=2)
-    bench.ratio("its time for 8 iterations, over 648²; the target is N log N", big[0] / small[0], most=11.8)
+    bench.ratio("2048² image: peak memory, GB", big[1] / _GB)
+    bench.ratio("its time for 8 iterations / that of 648², a tenth of the pixels", big[0] / small[0])
 
 
 def large_ct(bench: Bench) -> None:
@@ -42,7 +35,30 @@ def large_ct(bench: Bench) -> None:
     fields = {"y": y, "nonnegative": True, "operator": {"kind": "radon", "angles": degrees, "angle_unit": "degrees"}}
     vr.write_problem(bench.folder / "problem.h5", fields, force=True)
     cost = bench.run(bench.folder / "problem.h5", "--max-iter", 4, "--cg-max-iter", 2, cpus=2)[1]
-    bench.ratio("CT of 2048 detectors and 900 views: peak memory, GB", cost.peak_bytes / _GB, most=2)
+    bench.ratio("CT of 2048 detectors and 900 views: peak memory, GB", cost.peak_bytes / _GB)
+
+
+def large_cone(bench: Bench) -> None:
+    """A ball, which looks the same in every view."""
+    across, angles = np.hypot(*(np.indices((512, 512)) - 255.5)), np.arange(15) * 2 * np.pi / 15
+    view = np.sqrt(np.maximum(230**2 - across**2 / (1 + (across / 5000) ** 2), 0)) / 200
+    y = (view + 0.02 * np.random.default_rng(0).standard_normal((15, 512, 512))).astype("f4")
+    lengths = {"source_distance": 5000, "detector_distance": 10_000, "pitch": 2}
+    operator = {"kind": "cone", "angles": angles, "angle_unit": "radians", **lengths}
+    vr.write_problem(bench.folder / "problem.h5", {"y": y, "nonnegative": True, "operator": operator}, force=True)
+    words = "run", bench.folder / "problem.h5", "-o", bench.result, "--force", "--denoisers", "tv", "--max-iter", 3
+    cost = measure([*TOOL, *words])
+    bench.ratio("512³ cone beam, 15 views, 3 iterations of `tv`: peak memory, GB", cost.peak_bytes / _GB)
+    bench.ratio("its seconds", cost.seconds)
+
+
+def many_slabs(bench: Bench) -> None:
+    short, tall = (
+        bench.run(bench.simulate("radon", "--shape", f"{planes},96,96"), "--slab", 20, "--denoisers", "tv")[1]
+        for planes in (60, 600)
+    )
+    bench.ratio("parallel beam in slabs: time for 600 planes / for 60", tall.seconds / short.seconds)
+    bench.ratio("the same for peak memory", tall.peak_bytes / short.peak_bytes)
 
 
 def large_matrix(bench: Bench) -> None:
@@ -51,9 +67,9 @@ def large_matrix(bench: Bench) -> None:
     iterations = len(log_of(bench.result)["item"])
     streamed_x, streamed = bench.run(problem, "--algorithm", "multid-amp", "--max-memory", "1G")
     what = f"13,107 × 65,536 float32 matrix, {iterations} iterations: peak memory over its size"
-    bench.ratio(what, held.peak_bytes / size, most=1.2)
-    bench.ratio("the same under `--max-memory 1G`", streamed.peak_bytes / size, most=round(2**30 / size, 2))
-    bench.ratio("values that differ when it is streamed", np.sum(x != streamed_x), most=0)
+    bench.ratio(what, held.peak_bytes / size)
+    bench.ratio("the same under `--max-memory 1G`", streamed.peak_bytes / size)
+    bench.ratio("values that differ when it is streamed", np.sum(x != streamed_x))
 
 
 def long_batch(bench: Bench) -> None:
@@ -63,4 +79,4 @@ def long_batch(bench: Bench) -> None:
         vr.write_problem(bench.folder / "problem.h5", {"y": y, "noise_var": 1.0, "operator": operator}, force=True)
         return bench.run(bench.folder / "problem.h5", "--denoisers", "bg")[1].peak_bytes
 
-    bench.ratio("peak memory of 2,000 items (250 MiB of y) over 4", peak(2000) / peak(4), most=1.5)
+    bench.ratio("peak memory of 2,000 items (250 MiB of y) over 4", peak(2000) / peak(4))

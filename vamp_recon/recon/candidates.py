@@ -223,7 +223,9 @@ class Choice:
         if not self.is_rehearsed or best.candidate.prior == "gm" or best.score == inf:
             return best
         if self._has_aids:
-            best = self.better(best, (yield best.candidate.varied(prior=f"{best.candidate.prior}+phase", screened=True)))
+            best = self.better(
+                best, (yield best.candidate.varied(prior=f"{best.candidate.prior}+phase", screened=True))
+            )
         if "+dark" in (prior := best.candidate.prior):
             return self.better(best, (yield best.candidate.varied(prior=prior.replace("+dark", ""), screened=True)))
         return (
