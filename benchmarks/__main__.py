@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ct, mri, scale, sparse, speed
+from benchmarks import calibration, ct, mri, scale, sparse, speed
 from benchmarks.harness import Bench, Missing
 
 CASES = {
@@ -13,7 +13,7 @@ CASES = {
         *(mri.brain, mri.mri_scans, mri.mri_volume, ct.tooth, ct.ct_scans, ct.fan, ct.cone, ct.large_slice),
         *(sparse.sparse, speed.bm3d, speed.bm4d, speed.ladder, speed.dense, speed.parallel),
         *(speed.commands, speed.small_items, scale.long_signal, scale.large_image, scale.large_ct),
-        *(scale.large_cone, scale.many_slabs, scale.large_matrix, scale.long_batch),
+        *(scale.large_cone, scale.many_slabs, scale.large_matrix, scale.long_batch, calibration.calibration),
     )
 }
 QUICK = ["brain", "tooth", "bm4d", "commands"]

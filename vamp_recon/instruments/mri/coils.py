@@ -17,7 +17,7 @@ from vamp_recon.recon.scan import Scan, Traits
 _OUTER_SHARE = 0.15  # of the samples, farthest from the centre of k-space, that stand for noise
 REHEARSED_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
 _FEW_COILS, _MOST_LOST = 8, 0.01  # compression stops there; and of a pixel's signal power
-_EVEN = 1.05  # the noisiest combination of coils over the quietest, below which whitening changes nothing
+_EVEN = 2  # the noisiest combination of coils over the quietest; less may be signal, and gains next to nothing
 _LEAST_RIDGE = 0.02  # of the mean variance, added to every coil so that a quiet one is not trusted without limit
 
 
