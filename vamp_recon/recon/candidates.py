@@ -105,7 +105,7 @@ class Choice:
     margin: float  # the share by which a score must beat the leader's; in a tie, the simpler prior stays
     unlikely: float = 3  # times better, for a prior that goes against what the Gaussian ones show of neighbours
     clearly: float = 1.5  # the same, for a step that can do harm where the score does not look
-    earns: float = 0.06  # of the score above the noise: patches can invent structure, so in a tie they lose
+    earns: float = 0.06  # of the score above the noise, for patches to beat a simpler prior
     dark_ground: float = 0.5  # the lit share below which scores cannot tell, and multiplicative steps do best
     decisive: float = 5  # in log evidence
     close: float = 1.1  # of the leader's score: tuning may yet turn the order
@@ -127,11 +127,15 @@ class Choice:
             and max(trial.score, leader.score) < inf
         ):
             simpler, likelier = sorted((leader, trial), key=_rank)
-            above_noise = max(simpler.score - (self.bound or inf) * (2 / pi if self.is_rehearsed else 1), 0) * (
-                _rank(simpler) > 0
-            )
-            return likelier if likelier.score < simpler.score - self.earns * above_noise else simpler
+            return likelier if likelier.score < simpler.score - self._handicap(simpler) else simpler
         return trial if trial.score * (self.unlikely if is_wild else 1) < (1 - self.margin) * leader.score else leader
+
+    def _handicap(self, rival: Trial) -> float:
+        """Patches can weave a fine grain into fibres. Held-out measurements show such a grain by a lowered strength."""
+        if _rank(rival) == 0 or (self.is_rehearsed and rival.candidate.strength == 1):
+            return 0.0
+        noise = (self.bound or inf) * (2 / pi if self.is_rehearsed else 1)  # a rehearsal scores the mean miss
+        return self.earns * max(rival.score - noise, 0)
 
     def programme(self) -> Trying[Verdict]:
         linear = yield from self._gaussian(self.stated)
@@ -229,7 +233,7 @@ class Choice:
         if "+dark" in (prior := best.candidate.prior):
             return self.better(best, (yield best.candidate.varied(prior=prior.replace("+dark", ""), screened=True)))
         return (
-            self.better(best, (yield best.candidate.varied(prior=f"{prior}+dark", screened=True)))
+            self.better(best, (yield best.candidate.varied(prior=f"{prior}+dark")))
             if self.traits.has_background
             else best
         )

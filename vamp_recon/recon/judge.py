@@ -21,7 +21,7 @@ _TELLING_FREEDOM = 0.3  # with less of y left unfitted, the residual only repeat
 _WARINESS = 1.15  # for degrees of freedom that are only estimated; 1 is plain generalised cross-validation
 _HEAT = 4  # over the power of the largest misses
 _MOST_SCREENED = 2**14  # samples
-_SCREEN_MARGIN = 0.1  # the leader has shaped its input to suit itself
+_SCREEN_MARGIN = 0.1  # the leader has shaped its input to suit itself, unless a random operator whitens it
 
 
 def margin(model: Model) -> float:
@@ -117,9 +117,10 @@ class Screen:
         if model.rehearsed and name.partition("+")[0] == self._own.partition("+")[0]:  # an aid shows its worth at once
             model.system.calls += 1
             estimate = model.system.confined(self._estimator(name, self._report.noisy)(self._report.noisy))
-            return model.rehearsed.score(estimate) < self._progress.stretch.scores[-1]
+            return model.rehearsed.score(estimate) < (1 - _HELD_OUT_MARGIN) * self._progress.stretch.scores[-1]
         own = self._risk(self._own)
-        return bool(self._risk(name) < own + _SCREEN_MARGIN * np.clip(min(own + 0.2, 1 - own), 0, 1))
+        margin = _SCREEN_MARGIN * (not (model.is_image and model.system.traits.looks_random))
+        return bool(self._risk(name) < own + margin * np.clip(min(own + 0.2, 1 - own), 0, 1))
 
     def _estimator(self, name: str, noisy: Array) -> Estimator:
         model, space = self._model, self._model.system.space
