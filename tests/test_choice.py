@@ -111,3 +111,17 @@ def test_a_greater_strength_smooths_more(rng):
     problem = measured(rng, vr.Mask(np.ones(x.shape, bool)), x, 20)
     images = [vr.reconstruct(problem, vr.Settings(denoisers=("tv",), strength=each)).x for each in (0.5, 1, 2)]
     assert np.all(np.diff([abs(np.diff(image)).sum() for image in images]) < 0)
+
+
+def test_an_unmeasured_mean_is_warned_of(rng):
+    x = 3 + np.repeat(noise(rng, 8), 32)
+    for first, count in (0, 0), (1, 1):
+        result = vr.reconstruct(measured(rng, vr.Transform("dct", x.shape, np.arange(first, 120)), x, 40))
+        assert sum("mean" in note for note in result.notes) == count
+
+
+def test_sharp_bursts_behind_a_mild_blur_are_no_outliers(rng):
+    x = noise(rng, 400) * (np.arange(400) % 100 < 6)
+    echo = vr.Convolution(np.r_[np.zeros(10), 0.7 ** np.arange(11)], x.shape, "periodic")
+    result = vr.reconstruct(measured(rng, echo, x, 60))
+    assert not result.notes and nmse_db(result.x, x) < -45

@@ -5,14 +5,16 @@ from math import inf
 
 import numpy as np
 
-from vamp_recon.arrays import Array, decibels, power
+from vamp_recon.arrays import Array, decibels, energy, power
 from vamp_recon.recon import error
 from vamp_recon.recon.candidates import Trial, Verdict
 from vamp_recon.recon.contest import Standing
+from vamp_recon.recon.plan import Plan, is_pointwise
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.result import CANDIDATE_COLUMNS, Result, Row, as_columns
 
 _MOSTLY_ERROR_DB = -5.0
+_BLIND = 1e-9  # the response to a constant, over that to a white signal of the same power
 
 
 def assess(planner: Planner, standing: Standing, item: int) -> Result:
@@ -44,7 +46,7 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
         noise_var=progress.noise_var * model.noise_unit,
         log=as_columns(log),
         message=progress.message,
-        notes=model.notes + verdict.notes + _doubts(rows, nmse_db, progress.status),
+        notes=model.notes + verdict.notes + _doubts(rows, nmse_db, progress.status) + _blind_spots(plan),
         estimated_nmse_db=nmse_db,
         candidates=as_columns([] if planner.is_single else rows, CANDIDATE_COLUMNS),
         x_error=x_error,
@@ -72,6 +74,14 @@ def _doubts(rows: list[Row], nmse_db: float, status: str) -> tuple[str, ...]:
             f"Warning: the estimate is mostly error ({nmse_db:.1f} dB): too few measurements, or too much noise"
         )
     return tuple(doubts)
+
+
+def _blind_spots(plan: Plan) -> tuple[str, ...]:
+    """Only a prior on single samples can supply a mean that y says nothing of."""
+    system = plan.model.system
+    if energy(system.flat_response) > _BLIND * system.trace or is_pointwise(tuple(each.name for each in plan.ladder)):
+        return ()
+    return ("Warning: no measurement sees the signal's mean, so it is arbitrary, and the error figure leaves it out",)
 
 
 def _row(planner: Planner, trial: Trial, item: int, is_chosen: bool) -> Row:

@@ -16,6 +16,7 @@ from vamp_recon.recon.scan import Scan
 
 _HOT_SCATTERS = 5  # of the pixels about their neighbours' median
 _HOT_MARGIN = 3  # times as sharp as a point source
+_STOP_BAND = 1e-3  # of the peak of the power response
 _BRIGHTNESSES = 12  # at which the noise is measured
 
 
@@ -28,6 +29,10 @@ def leave_out_hot_pixels(scan: Scan) -> tuple[Scan, str] | None:
     axes = [axis for axis, length in enumerate(operator.kernel.shape) if length > 1 and y.shape[axis] > 4][-2:]
     if y.dtype.kind == "c" or operator.is_complex or not (axes and operator.kernel.any()):
         return None
+    if len(axes) == 1:  # two neighbours prove little, since values of either sign can pass a mild blur this sharply
+        response = operator.power_response()
+        if np.quantile(response, 0.25) > _STOP_BAND * response.max():
+            return None
     near, far = (tuple(each * (axis in axes) for axis in range(y.ndim)) for each in (1, 2))
     medians = median_filter(y, [2 * each + 1 for each in near], mode="mirror")
     scatter = 1.5 * np.mean(abs(y - medians)) + 1e-30
