@@ -7,7 +7,7 @@ import numpy as np
 from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.footprints import back_project, project
+from vamp_recon.operators.footprints import back_project, back_project_fan, project, project_fan
 from vamp_recon.operators.tomograph import Tomograph, pieces
 from vamp_recon.space import Space
 
@@ -97,7 +97,7 @@ class Cone(Tomograph):
         views = np.zeros((len(self.angles), self.columns, self.rows), np.float32)
 
         def work(some: slice) -> None:
-            project(volume, self._scanner, self._turns[some], self._is_cone, views[some])
+            (project if self._is_cone else project_fan)(volume, self._scanner, self._turns[some], views[some])
 
         list(threads.in_order(work, pieces(len(views))))
         return np.multiply(views.swapaxes(1, 2), self.slant * self.voxel, dtype=x.dtype, order="C").reshape(
@@ -118,9 +118,8 @@ class Cone(Tomograph):
         volume = np.zeros((height, width, self._planes), np.float32)
 
         def work(band: slice) -> None:
-            back_project(
-                views, self._scanner, self._turns, self._is_cone, power, (height - 1) / 2 - band.start, volume[band]
-            )
+            arguments = views, self._scanner, self._turns, (height - 1) / 2 - band.start, volume[band]
+            back_project(*arguments) if self._is_cone else back_project_fan(*arguments, power)
 
         list(threads.in_order(work, pieces(height)))
         return np.ascontiguousarray(np.moveaxis(volume, -1, 0), y.dtype).reshape(self.signal_shape)

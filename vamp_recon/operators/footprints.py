@@ -54,7 +54,7 @@ def _run_up(values: Array, sums: Array) -> None:
 
 
 @kernel
-def project(volume: Array, scanner: Array, turns: Array, is_cone: bool, views: Array) -> None:
+def project(volume: Array, scanner: Array, turns: Array, views: Array) -> None:
     """`scanner` is (S, D/pitch, centre column, centre row, the volume's floor); `turns` is (views, cos and sin)."""
     height, width, planes = volume.shape
     columns, rows = views.shape[1:]
@@ -63,28 +63,23 @@ def project(volume: Array, scanner: Array, turns: Array, is_cone: bool, views: A
     for i in range(height):
         _run_up(volume[i], sums)
         for view in range(len(views)):
-            _shadows(scanner, turns[view, 0], turns[view, 1], (height - 1) / 2 - i, 1 + is_cone, columns, shadows)
+            _shadows(scanner, turns[view, 0], turns[view, 1], (height - 1) / 2 - i, 2, columns, shadows)
             for j in range(width):
                 left, right, density, zoom = shadows[0, j], shadows[1, j], shadows[2, j], shadows[3, j]
-                if is_cone and left < right:
+                if left < right:
                     _resample(sums[j], -scanner[3] / zoom - scanner[4], _ONE / zoom, parts, edges)
                 column = np.uint32(left)
                 while left < right:
                     edge = min(np.float32(column) + _ONE, right)
                     share = (edge - left) * density
-                    if is_cone:
-                        for row in range(rows):
-                            views[view, column, row] += share * parts[row]
-                    else:
-                        views[view, column, 0] += share * volume[i, j, 0]
+                    for row in range(rows):
+                        views[view, column, row] += share * parts[row]
                     left, column = edge, column + np.uint32(1)
 
 
 @kernel
-def back_project(
-    views: Array, scanner: Array, turns: Array, is_cone: bool, power: int, top: float, volume: Array
-) -> None:
-    """The adjoint, added to a band of the volume whose first row is at height `top`. `power` is that of the zoom."""
+def back_project(views: Array, scanner: Array, turns: Array, top: float, volume: Array) -> None:
+    """The adjoint, added to a band of the volume whose first row is at height `top`."""
     height, width, planes = volume.shape
     columns, rows = views.shape[1:]
     shadows, sums = np.empty((4, width), np.float32), np.zeros((columns, rows + 2), np.float32)
@@ -92,25 +87,59 @@ def back_project(
     for view in range(len(views)):
         _run_up(views[view], sums)
         for i in range(height):
-            _shadows(scanner, turns[view, 0], turns[view, 1], top - i, power, columns, shadows)
+            _shadows(scanner, turns[view, 0], turns[view, 1], top - i, 2, columns, shadows)
             for j in range(width):
                 left, right, density, zoom = shadows[0, j], shadows[1, j], shadows[2, j], shadows[3, j]
                 if left >= right:
                     continue
-                column, total = np.uint32(left), _ZERO
-                if is_cone:
-                    mixed[:] = 0
+                column = np.uint32(left)
+                mixed[:] = 0
                 while left < right:
                     edge = min(np.float32(column) + _ONE, right)
-                    if is_cone:
-                        for row in range(rows + 2):
-                            mixed[row] += (edge - left) * sums[column, row]
-                    else:
-                        total += (edge - left) * views[view, column, 0]
+                    for row in range(rows + 2):
+                        mixed[row] += (edge - left) * sums[column, row]
                     left, column = edge, column + np.uint32(1)
-                if is_cone:
-                    _resample(mixed, scanner[3] + scanner[4] * zoom, zoom, parts, edges)
-                    for plane in range(planes):
-                        volume[i, j, plane] += density / zoom * parts[plane]
-                else:
-                    volume[i, j, 0] += density * total
+                _resample(mixed, scanner[3] + scanner[4] * zoom, zoom, parts, edges)
+                for plane in range(planes):
+                    volume[i, j, plane] += density / zoom * parts[plane]
+
+
+@kernel
+def project_fan(image: Array, scanner: Array, turns: Array, views: Array) -> None:
+    """A shadow is a step up and a step down, so its width costs nothing. Each step has a size and a moment."""
+    (height, width), columns = image.shape[:2], views.shape[1]
+    shadows = np.empty((4, width), np.float32)
+    for view in range(len(views)):
+        steps = np.zeros((columns + 1, 4))
+        for i in range(height):
+            _shadows(scanner, turns[view, 0], turns[view, 1], (height - 1) / 2 - i, 1, columns, shadows)
+            for j in range(width):
+                size = np.float64(shadows[2, j] * image[i, j, 0])
+                for end in range(2):
+                    column = np.uint32(shadows[end, j])
+                    steps[column, 2 * end] += size
+                    steps[column, 2 * end + 1] += size * shadows[end, j]
+        level = 0.0
+        for at in range(columns):
+            rise = steps[at, 0] - steps[at, 2]
+            views[view, at, 0] = level + (at + 1) * rise - (steps[at, 1] - steps[at, 3])
+            level += rise
+
+
+@kernel
+def back_project_fan(views: Array, scanner: Array, turns: Array, top: float, image: Array, power: int) -> None:
+    """The adjoint, from each view's integral, which is a line over each column. `power` is that of the zoom."""
+    (height, width), columns = image.shape[:2], views.shape[1]
+    shadows, lines = np.empty((4, width), np.float32), np.zeros((columns + 1, 2))
+    for view in range(len(views)):
+        total = 0.0
+        for at in range(columns):
+            lines[at, 0], lines[at, 1] = total - at * np.float64(views[view, at, 0]), views[view, at, 0]
+            total += views[view, at, 0]
+        lines[columns, 0] = total
+        for i in range(height):
+            _shadows(scanner, turns[view, 0], turns[view, 1], top - i, power, columns, shadows)
+            for j in range(width):
+                left, right = np.uint32(shadows[0, j]), np.uint32(shadows[1, j])
+                below = lines[left, 0] + lines[left, 1] * shadows[0, j]
+                image[i, j, 0] += shadows[2, j] * (lines[right, 0] + lines[right, 1] * shadows[1, j] - below)

@@ -17,11 +17,23 @@ _BAND = 32  # image rows that stay in cache while every view passes over them
 _POINT = 32  # fraction bits of a position. Stepping in integers leaves the vector units to the pixels
 
 
+def blank(rows: int, length: int) -> Array:
+    return np.zeros((rows, length + -length % WIDTH + 2 * MARGIN), np.float32)
+
+
 def with_margins(values: Array) -> Array:
-    length = values.shape[1]
-    padded = np.zeros((len(values), length + -length % WIDTH + 2 * MARGIN), np.float32)
-    padded[:, MARGIN : MARGIN + length] = values
+    (padded := blank(*values.shape))[:, MARGIN : MARGIN + values.shape[1]] = values
     return padded
+
+
+@kernel
+def add_transposed(source: Array, target: Array, skipped: int, start: int, rows: int, columns: int) -> None:
+    """target[i, start + j] += source[j, skipped + i]. In tiles, it is several times as quick as NumPy."""
+    for top in range(0, rows, WIDTH):
+        for left in range(0, columns, WIDTH):
+            for i in range(top, min(top + WIDTH, rows)):
+                for j in range(left, min(left + WIDTH, columns)):
+                    target[i, start + j] += source[j, skipped + i]
 
 
 @helper

@@ -9,7 +9,7 @@ import numpy as np
 from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.projector import MARGIN, back_project, project, with_margins
+from vamp_recon.operators.projector import MARGIN, add_transposed, back_project, blank, project, with_margins
 from vamp_recon.operators.tomograph import Tomograph, pieces
 from vamp_recon.space import Space
 
@@ -65,7 +65,7 @@ class Radon(Tomograph):
         return y
 
     def adjoint(self, y: Array) -> Array:
-        x = np.zeros(self.signal_shape, y.dtype)
+        x = np.empty(self.signal_shape, y.dtype)
         self._by_slices(self._adjoint, y, x)
         return x
 
@@ -78,23 +78,20 @@ class Radon(Tomograph):
 
     def _forward(self, x: Array, y: Array, is_shared: bool) -> None:
         for views, geometry, transposed in self._families:
-            image, sums = (
-                with_margins(x.T if transposed else x),
-                with_margins(np.broadcast_to(np.float32(0), (len(geometry), self.columns))),
-            )
+            image, sums = blank(*x.T.shape) if transposed else with_margins(x), blank(len(geometry), self.columns)
+            if transposed:
+                add_transposed(np.ascontiguousarray(x, np.float32), image, 0, MARGIN, *x.T.shape)
             _each(partial(_project, image, geometry, sums), len(geometry), is_shared)
             y[views] = sums[:, MARGIN : MARGIN + self.columns] * self._path[views]
 
     def _adjoint(self, y: Array, x: Array, is_shared: bool) -> None:
+        total = blank(*x.shape)
         for views, geometry, transposed in self._families:
-            target = x.T if transposed else x
-            image = with_margins(np.broadcast_to(np.float32(0), target.shape))
-            _each(
-                partial(_back_project, with_margins(y[views] * self._path[views]), geometry, image),
-                len(image),
-                is_shared,
-            )
-            target += image[:, MARGIN : MARGIN + target.shape[1]]
+            image, weighted = blank(*x.T.shape) if transposed else total, with_margins(y[views] * self._path[views])
+            _each(partial(_back_project, weighted, geometry, image), len(image), is_shared)
+            if transposed:
+                add_transposed(image, total, MARGIN, MARGIN, *x.shape)
+        x[:] = total[:, MARGIN : MARGIN + x.shape[1]]
 
 
 def _each(work: Callable[[slice], None], length: int, is_shared: bool) -> None:
