@@ -65,7 +65,7 @@ def fan(bench: Bench) -> None:
     score = _Unseen(others, np.delete(y, kept, axis=0)).error
     contest = Contest(bench, "disc in fan beam, 45 views: error on the others", score, lower_is_better=True)
     contest.ours(bench.folder / "problem.h5")
-    if not contest.peer("ASTRA's SIRT", partial(python_peer, bench, "sirt"), (100, 300, 600), has_default=False):
+    if not contest.peer("ASTRA's SIRT", partial(python_peer, bench, "astra"), (100, 300, 600), has_default=False):
         return
     from benchmarks.peers import fanflat
 
@@ -91,7 +91,7 @@ def cone(bench: Bench) -> None:
     _pose(bench, "cone", y, angles=angles, shape=np.array(x.shape), source_distance=200, detector_distance=400, pitch=2)
     contest = Contest(bench, "iguana in cone beam, 24 views: PSNR, dB", lambda z: decibels(x.max() ** 2 / power(z - x)))
     ours = contest.ours(bench.folder / "problem.h5")
-    if costs := contest.peer("mbirjax", partial(python_peer, bench, "mbirjax"), (1.5, 2.5, 3.5), has_default=False):
+    if costs := contest.peer("mbirjax", partial(python_peer, bench, "mbirjax"), (-1.5, -0.5, 0.5), has_default=False):
         bench.ratio("the iguana / 30 iterations of mbirjax", ours.seconds / costs["best"].seconds)
 
 

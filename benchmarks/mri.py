@@ -116,5 +116,5 @@ def mri_volume(bench: Bench) -> None:
     _pose(bench, operator.unpack(samples + 0.02 * gaussian(rng, samples.shape, samples.dtype)), maps, axes="z,y,x")
     contest = Contest(bench, "head in 3-D, 6 simulated coils, R = 5: PSNR, dB", partial(_psnr, x, x >= 0))
     ours = contest.ours(bench.folder / "problem.h5")
-    if costs := contest.peer("BART", partial(_pics, bench, "-e -i 60 -R W:7:0:{}", 0), (0.003, 0.006, 0.012), False):
+    if costs := contest.peer("BART", partial(_pics, bench, "-e -i 60 -R W:7:0:{}", 0), (0.006, 0.012, 0.024), False):
         bench.ratio("the head / `bart pics -S -e -i 60 -R W:7:0:0.012`", ours.seconds / costs[0.012].seconds)

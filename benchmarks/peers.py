@@ -35,7 +35,8 @@ def fanflat(problem: Any) -> Any:
     return astra.OpTomo(astra.create_projector("line_fanflat", rays, grid))
 
 
-def sirt(problem: Any, iterations: float | None) -> Any:
+def astra(problem: Any, iterations: float | None) -> Any:
+    """SIRT, kept non-negative."""
     return fanflat(problem).reconstruct("SIRT", problem["y"], int(iterations or 100), {"MinConstraint": 0})
 
 
@@ -70,5 +71,5 @@ def spgl1(problem: Any, misfit: float | None) -> Any:
 
 if __name__ == "__main__":
     name, source, target, *weights = sys.argv[1:]
-    peer = {"sigpy": sigpy, "svmbir": svmbir, "sirt": sirt, "mbirjax": mbirjax, "spgl1": spgl1}[name]
+    peer = {"sigpy": sigpy, "svmbir": svmbir, "astra": astra, "mbirjax": mbirjax, "spgl1": spgl1}[name]
     np.save(target, peer(dict(np.load(source)), float(weights[0]) if weights else None))

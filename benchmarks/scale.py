@@ -40,15 +40,15 @@ def large_ct(bench: Bench) -> None:
 
 def large_cone(bench: Bench) -> None:
     """A ball, which looks the same in every view."""
-    across, angles = np.hypot(*(np.indices((512, 512)) - 255.5)), np.arange(15) * 2 * np.pi / 15
+    across, angles = np.hypot(*(np.indices((512, 512)) - 255.5)), np.arange(9) * 2 * np.pi / 9
     view = np.sqrt(np.maximum(230**2 - across**2 / (1 + (across / 5000) ** 2), 0)) / 200
-    y = (view + 0.02 * np.random.default_rng(0).standard_normal((15, 512, 512))).astype("f4")
+    y = (view + 0.02 * np.random.default_rng(0).standard_normal((9, 512, 512))).astype("f4")
     lengths = {"source_distance": 5000, "detector_distance": 10_000, "pitch": 2}
     operator = {"kind": "cone", "angles": angles, "angle_unit": "radians", **lengths}
     vr.write_problem(bench.folder / "problem.h5", {"y": y, "nonnegative": True, "operator": operator}, force=True)
     words = "run", bench.folder / "problem.h5", "-o", bench.result, "--force", "--denoisers", "tv", "--max-iter", 3
     cost = measure([*TOOL, *words])
-    bench.ratio("512³ cone beam, 15 views, 3 iterations of `tv`: peak memory, GB", cost.peak_bytes / _GB)
+    bench.ratio("512³ cone beam, 9 views, 3 iterations of `tv`: peak memory, GB", cost.peak_bytes / _GB)
     bench.ratio("its seconds", cost.seconds)
 
 

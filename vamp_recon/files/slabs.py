@@ -16,7 +16,7 @@ def cuts(shape: Shape, axis: int, planes: int | None) -> list[tuple[int, int]]:
     """The planes that each slab keeps. They follow from the problem alone, so the bits are the same anywhere."""
     length, size = shape[axis], int(np.prod(shape, dtype=float))
     if planes is None:
-        planes = length if size <= _MOST_WHOLE else max(_MOST_WHOLE // 2 * length // size - 2 * MARGIN, _LEAST_PLANES)
+        planes = length if size <= _MOST_WHOLE else max(_MOST_WHOLE * length // size - 2 * MARGIN, _LEAST_PLANES)
     return list(pairwise([*range(0, length, planes), length])) if planes < length else []
 
 
