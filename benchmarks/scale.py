@@ -47,7 +47,7 @@ def large_cone(bench: Bench) -> None:
     operator = {"kind": "cone", "angles": angles, "angle_unit": "radians", **lengths}
     vr.write_problem(bench.folder / "problem.h5", {"y": y, "nonnegative": True, "operator": operator}, force=True)
     words = "run", bench.folder / "problem.h5", "-o", bench.result, "--force", "--denoisers", "tv", "--max-iter", 3
-    cost = measure([*TOOL, *words])
+    cost = measure([*TOOL, *words, "--cg-max-iter", 2])
     bench.ratio("512³ cone beam, 9 views, 3 iterations of `tv`: peak memory, GB", cost.peak_bytes / _GB)
     bench.ratio("its seconds", cost.seconds)
 
