@@ -105,9 +105,13 @@ def _draw_error(axes: Any, curves: Sequence[Curve]) -> None:
         for at in np.flatnonzero(names[1:] != names[:-1]):
             axes.axvline(seconds[at], color=f"C{index}", linestyle=":", linewidth=1)
             axes.annotate(
-                f" {names[at + 1]}",
-                (seconds[at], 0.92 - 0.07 * index),
+                names[at + 1],
+                (seconds[at], 0.98),
                 xycoords=axes.get_xaxis_transform(),
+                rotation=90,
+                ha="right",
+                va="top",
+                fontsize=8,
                 color=f"C{index}",
             )
     titles = {"nmse_db": "NMSE, dB", "holdout_error": "held-out error", "var_to_denoiser": "variance to the denoiser"}
