@@ -73,7 +73,9 @@ def test_order_in_words(rng, word, order):
 
 def test_a_batch_of_slices_is_whitened_once(rng, monkeypatch):
     operator = instrument(rng, "mri", (48, 48), 0.5, coils=3)
-    y = [measured(rng, operator, picture(48, 48), 25).y for _ in range(3)]
+    sigmas = np.array([0.02, 0.05, 0.15])[:, None]
+    clean = operator.forward(picture(48, 48) + 0j)
+    y = [operator.unpack(clean + sigmas * noise(rng, clean.shape, True)) for _ in range(3)]
     fits, eigh = [], np.linalg.eigh
     monkeypatch.setattr(coils.np.linalg, "eigh", lambda matrix: fits.append(matrix.shape) or eigh(matrix))
     reconstruct = vr.Reconstructor(vr.Settings(max_iter=1))

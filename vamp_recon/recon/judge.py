@@ -54,7 +54,8 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
         else shown / unfitted ** (1 if report.step.name == "linear" else _WARINESS)
     )
     is_sparse = is_pointwise((candidate.prior,)) or (candidate.prior == "l1wav" and not model.is_image)
-    if is_sparse and is_telling and _fits_by_chance(model, report.residual or residual, unfitted):
+    is_settled = is_telling and (progress.status == "converged" or iterations > plan.stopping.window)
+    if is_sparse and is_settled and _fits_by_chance(model, report.residual or residual, unfitted):
         score = max(score, power(model.y))
     if progress.status != "converged" or not (
         is_telling or is_pointwise((candidate.prior,)) or model.noise.given is None
