@@ -9,7 +9,7 @@ import numpy as np
 from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.projector import MARGIN, add_transposed, back_project, blank, project, with_margins
+from vamp_recon.operators.projector import MARGIN, back_project, bands, padded_length, project
 from vamp_recon.operators.tomograph import Tomograph, pieces
 from vamp_recon.space import Space
 
@@ -45,10 +45,10 @@ class Radon(Tomograph):
         steep = abs(cos) >= abs(sin)
         self._path = (self.pitch / np.maximum(abs(cos), abs(sin))).astype(np.float32)[:, None]
         # Views whose rays cross every row, then those that cross every column and so take the transpose.
-        families = (steep, (origin, -sin, cos), False), (~steep, (origin, cos, -sin), True)
+        families = (steep, -sin, cos, False), (~steep, cos, -sin, True)
         self._families = [
-            (views, np.stack(geometry, axis=1)[views], transposed)
-            for views, geometry, transposed in families
+            (views, np.stack([origin[views], per_row[views] / per_column[views], per_column[views]], 1), transposed)
+            for views, per_row, per_column, transposed in families
             if views.any()
         ]
 
@@ -61,13 +61,13 @@ class Radon(Tomograph):
 
     def forward(self, x: Array) -> Array:
         y = np.empty(self.measurement_shape, x.dtype)
-        self._by_slices(self._forward, x, y)
+        self._by_slices(self._forward, np.ascontiguousarray(x, np.float32), y)
         return y
 
     def adjoint(self, y: Array) -> Array:
-        x = np.empty(self.signal_shape, y.dtype)
+        x = np.full(self.signal_shape, 0, np.float32)  # written at once: a page that is read first faults twice
         self._by_slices(self._adjoint, y, x)
-        return x
+        return x.astype(y.dtype, copy=False)
 
     def _by_slices(self, apply: Callable[[Array, Array, bool], None], source: Array, target: Array) -> None:
         """Threads share the slices of a volume, or else the work on the one slice."""
@@ -78,29 +78,18 @@ class Radon(Tomograph):
 
     def _forward(self, x: Array, y: Array, is_shared: bool) -> None:
         for views, geometry, transposed in self._families:
-            image, sums = blank(*x.T.shape) if transposed else with_margins(x), blank(len(geometry), self.columns)
-            if transposed:
-                add_transposed(np.ascontiguousarray(x, np.float32), image, 0, MARGIN, *x.T.shape)
-            _each(partial(_project, image, geometry, sums), len(geometry), is_shared)
+            sums = np.zeros((len(geometry), padded_length(self.columns)), np.float32)
+            work = partial(_project, x, transposed, geometry, sums)
+            list(threads.in_order(work, pieces(len(sums))) if is_shared else map(work, [slice(None)]))
             y[views] = sums[:, MARGIN : MARGIN + self.columns] * self._path[views]
 
     def _adjoint(self, y: Array, x: Array, is_shared: bool) -> None:
-        total = blank(*x.shape)
         for views, geometry, transposed in self._families:
-            image, weighted = blank(*x.T.shape) if transposed else total, with_margins(y[views] * self._path[views])
-            _each(partial(_back_project, weighted, geometry, image), len(image), is_shared)
-            if transposed:
-                add_transposed(image, total, MARGIN, MARGIN, *x.shape)
-        x[:] = total[:, MARGIN : MARGIN + x.shape[1]]
+            weighted = np.zeros((len(geometry), padded_length(self.columns)), np.float32)
+            weighted[:, MARGIN : MARGIN + self.columns] = y[views] * self._path[views]
+            work = partial(back_project, weighted, geometry, x, transposed)
+            list((threads.in_order if is_shared else map)(work, bands(x.shape[transposed])))
 
 
-def _each(work: Callable[[slice], None], length: int, is_shared: bool) -> None:
-    list(threads.in_order(work, pieces(length)) if is_shared else map(work, [slice(0, length)]))
-
-
-def _project(image: Array, geometry: Array, sums: Array, views: slice) -> None:
-    project(image, geometry[views], sums[views])
-
-
-def _back_project(views: Array, geometry: Array, image: Array, rows: slice) -> None:
-    back_project(views, geometry, rows.start, image[rows])
+def _project(image: Array, transposed: bool, geometry: Array, sums: Array, views: slice) -> None:
+    project(image, transposed, geometry[views], sums[views])
