@@ -17,11 +17,19 @@ import llvmlite.binding  # noqa: E402
 import numba  # noqa: E402
 from numba.core.caching import FunctionCache  # noqa: E402
 from numba.core.codegen import get_host_cpu_features  # noqa: E402
+from numba.core.runtime import rtsys  # noqa: E402
 
 _kept = threading.local()
 
 
 class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports all that it can compile, which code from the cache has no need of."""
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
+        return None
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
             super().save_overload(signature, compiled)

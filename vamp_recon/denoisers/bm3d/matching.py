@@ -27,21 +27,45 @@ _BUCKETS = 4 * WIDTH
 _FAR = 3e38
 
 
-def match(tile: Array, counts: tuple[int, ...], step: int, group: int) -> Array:
-    """Flat positions in the tile, shaped (rows of references, references in a row, group), nearest first.
+def references(tile: Array, counts: tuple[int, ...], step: int, quiet: float) -> Array:
+    """Which places on a grid of `counts` get a reference block, for a tile whose noise has variance 1.
 
-    `counts` are the references along each axis. Each reference leads its group.
+    Where a block varies by less than `quiet`, little of it will pass, and references need not overlap.
     """
-    side, reach = (BLOCK, (REACH, REACH)) if tile.ndim == 2 else (CUBE, CUBE_REACH)
+    side, reach = _sizes(tile)
+    strides, wanted = np.array(tile.strides) // tile.itemsize, np.zeros(counts, bool)
+    wanted[np.ix_(*(np.append(np.arange(0, count, side // step), count - 1) for count in counts))] = True
+    corners = strides @ (step * np.indices(counts).reshape(tile.ndim, -1)) + strides @ reach
+    _mark_varied(tile.ravel(), corners, strides @ np.indices((side,) * tile.ndim).reshape(tile.ndim, -1), quiet, wanted.ravel())
+    return wanted
+
+
+def _sizes(tile: Array) -> tuple[int, tuple[int, ...]]:
+    return (BLOCK, (REACH, REACH)) if tile.ndim == 2 else (CUBE, CUBE_REACH)
+
+
+@kernel
+def _mark_varied(tile: Array, corners: Array, offsets: Array, quiet: float, wanted: Array) -> None:
+    for index in range(len(corners)):
+        first, sums, squares = tile[corners[index]], np.float32(0), np.float32(0)
+        for offset in offsets:
+            value = tile[np.uint64(corners[index] + offset)] - first
+            sums, squares = sums + value, squares + value * value
+        wanted[index] |= squares - sums * sums / len(offsets) >= quiet * len(offsets)
+
+
+def match(tile: Array, wanted: Array, step: int, group: int) -> Array:
+    """Flat positions in the tile, shaped (references, group), nearest first. Each reference leads its group."""
+    (side, reach), counts = _sizes(tile), wanted.shape
     starts, strides = step * np.arange(counts[-1]), np.array(tile.strides) // tile.itemsize
     edges = np.union1d(starts, starts + side)
     spans = np.searchsorted(edges, np.stack([starts, starts + side], axis=1))
     tops = step * strides[:-1] @ np.indices(counts[:-1]).reshape(tile.ndim - 1, -1)
     offsets = strides @ np.indices([2 * each for each in reach]).reshape(tile.ndim, -1)
     itself = int(np.ravel_multi_index(reach, [2 * each for each in reach]))
-    matches = np.empty((len(tops), counts[-1], group), np.int32)
+    matches, wanted = np.empty((wanted.sum(), group), np.int32), wanted.reshape(len(tops), -1)
     strips, keys, shortlist = (aligned_zeros(count * CANDIDATES) for count in (BLOCK, 1, 2))
-    _match(tile.ravel(), strides, tops, offsets, itself, step, edges, spans, strips, keys, shortlist, matches)
+    _match(tile.ravel(), strides, tops, wanted, offsets, itself, step, edges, spans, strips, keys, shortlist, matches)
     return matches
 
 
@@ -151,6 +175,7 @@ def _match(
     tile: Array,
     strides: Array,
     tops: Array,
+    wanted: Array,
     offsets: Array,
     itself: int,
     step: int,
@@ -161,14 +186,16 @@ def _match(
     shortlist: Array,
     matches: Array,
 ) -> None:
-    rows, columns, group = matches.shape
+    (rows, columns), group, found = wanted.shape, matches.shape[1], 0
     labels = shortlist.view(np.int32)
     ranked = np.zeros(CANDIDATES, np.int32)
     for row in range(rows):
         top, ready = tops[row], 0
         for column in range(columns):
+            if not wanted[row, column]:
+                continue
             first, last = spans[column, 0], spans[column, 1]
-            for strip in range(ready, last):
+            for strip in range(max(ready, first), last):
                 width, slot = edges[strip + 1] - edges[strip], strip % BLOCK * CANDIDATES
                 if len(strides) == 2:
                     _strip_distances(tile, strides[0], top + edges[strip], width, strips, slot)
@@ -182,4 +209,5 @@ def _match(
                 ranked[_rank(shortlist, count, index)] = labels[index] & (CANDIDATES - 1)
             ranked[0] = itself
             for member in range(group):
-                matches[row, column, member] = top + column * step + offsets[ranked[member]]
+                matches[found, member] = top + column * step + offsets[ranked[member]]
+            found += 1

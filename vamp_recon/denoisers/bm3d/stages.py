@@ -11,7 +11,7 @@ from vamp_recon.arrays import Array, Shape
 from vamp_recon.compiled.lanes import WIDTH
 from vamp_recon.denoisers.bm3d import blocks, cubes
 from vamp_recon.denoisers.bm3d.geometry import BLOCK, CUBE, CUBE_REACH, CUBES, FULL, OUTSIDE, REACH, Profile
-from vamp_recon.denoisers.bm3d.matching import match
+from vamp_recon.denoisers.bm3d.matching import match, references
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch) -> Ar
     extra = [(0, length - own) for length, own in zip(shape, image.shape, strict=True)]
     inside = tuple(slice(reach, reach + length) for reach, length in zip(patch.reach, shape, strict=True))
     tiles = _tiles(shape, profile.step, patch)
-    matches: dict[int, Array] = {}
+    kept: dict[int, Array] = {}  # of each tile, for the second stage
 
     def filled(value: float) -> Array:
         lengths = np.add(shape, np.multiply(patch.reach, 2))
@@ -85,14 +85,14 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch) -> Ar
 
     def hard_stage(index: int) -> tuple[Array, Array]:
         values = np.ascontiguousarray(noisy[tiles[index].region])
-        found = match(values, tiles[index].counts, profile.step, profile.hard_group)
-        if not profile.rematch:
-            matches[index] = found
+        wanted = references(values, tiles[index].counts, profile.step, profile.quiet)
+        found = match(values, wanted, profile.step, profile.hard_group)
+        kept[index] = wanted if profile.rematch else found
         return patch.filter_tile(values, None, found, profile.threshold**2)
 
     def wiener_stage(index: int) -> tuple[Array, Array]:
         tile, guide = tiles[index], np.ascontiguousarray(pilot[tiles[index].region])
-        found = match(guide, tile.counts, profile.step, profile.wiener_group) if profile.rematch else matches[index]
+        found = match(guide, kept[index], profile.step, profile.wiener_group) if profile.rematch else kept[index]
         return patch.filter_tile(noisy[tile.region], guide, found, profile.wiener_noise)
 
     noisy = framed(np.pad((centred / sigma).astype(np.float32, copy=False), extra, mode="symmetric"))
