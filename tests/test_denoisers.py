@@ -15,7 +15,7 @@ from support import nmse_db, noise, picture, spikes
 
 import vamp_recon as vr
 from vamp_recon import threads
-from vamp_recon.denoisers.base import Level, divergence
+from vamp_recon.denoisers.base import Level, with_divergence
 from vamp_recon.denoisers.bm3d.geometry import CUBES, FAST, FAST_CUBES, FULL
 from vamp_recon.denoisers.registry import make_denoiser
 from vamp_recon.denoisers.total_variation import proximal
@@ -141,7 +141,16 @@ def test_divergence_agrees_with_steins_identity(rng, name, is_complex):
     estimator = make_denoiser(name, vr.Space.of(x.shape)).tune(x + error, Level(0.05**2))
     estimate = estimator(x + error)
     stein = np.vdot(error, estimate - x).real / np.vdot(error, error).real
-    assert divergence(estimator, x + error, estimate, 0.05**2, rng) == pytest.approx(stein, abs=0.012)
+    assert with_divergence(estimator, x + error, 0.05**2, rng)[1] == pytest.approx(stein, abs=0.012)
+
+
+@pytest.mark.parametrize(("moved", "calls"), [(0.0, 2), (0.3, 1), (30.0, 2)])
+def test_the_last_estimate_saves_a_call_unless_it_is_too_near_or_too_far(rng, moved, calls):
+    noisy, inputs = noise(rng, (300, 300)), []
+    last = 0.4 * noisy + moved * noise(rng, noisy.shape)
+    estimate, slope = with_divergence(lambda values: inputs.append(values) or 0.4 * values, noisy, 1.0, rng, last)
+    assert slope == pytest.approx(0.4, rel=0.1) and len(inputs) == calls
+    assert np.allclose(estimate, 0.4 * noisy, atol=0.041 if calls == 1 else 0)
 
 
 @pytest.mark.parametrize("name", ["bg", "gm"])

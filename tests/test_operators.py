@@ -150,6 +150,31 @@ def test_radon_gives_the_line_integrals_of_an_off_centre_gaussian():
     assert np.allclose(vr.Radon(angles, 99, 44.3, blob.shape).forward(blob), expected, atol=0.1)
 
 
+@pytest.mark.parametrize("shape", [(40, 57), (300, 150)])
+def test_radon_follows_josephs_interpolation_to_a_32nd_of_a_pixel(rng, shape):
+    x, angles, detectors = noise(rng, shape), rng.uniform(-0.78, 0.78, 5), np.arange(200) - 91.3
+    ups, across = ((np.arange(-1, length + 1) - (length - 1) / 2) for length in shape)
+    rows = list(zip(-ups[1:-1], np.pad(x, ((0, 0), (1, 1))), strict=True))
+    exact = [
+        sum(np.interp((detectors - up * np.sin(angle)) / np.cos(angle), across, row) for up, row in rows)
+        / np.cos(angle)
+        for angle in angles
+    ]
+    turned = vr.Radon(angles + np.pi / 2, 200, 91.3, shape[::-1]).forward(np.rot90(x))
+    for ours in vr.Radon(angles, 200, 91.3, shape).forward(x), turned:
+        assert np.linalg.norm(ours - exact) < 0.04 * np.linalg.norm(exact)  # white noise is the worst case
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("radon", (20, 20)), ("radon", (3, 20, 20)), ("fan", (20, 20)), ("cone", (8, 12, 12))]
+)
+def test_views_that_are_left_out_change_none_of_the_others(rng, kind, shape):
+    scanner, x = instrument(rng, kind, shape, 0.5), noise(rng, shape)
+    wanted = scanner.from_stack((np.arange(len(scanner.angles)) % 3 > 0)[None, :, None])
+    assert np.allclose(scanner.only(wanted).forward(x), scanner.forward(x) * wanted, atol=1e-4)
+    assert_consistent(scanner.only(wanted), rng, 1e-4)
+
+
 def test_wrappers(rng):
     real, complex_ = vr.Mask(rng.random((5, 6)) < 0.5), instrument(rng, "mri", (8, 9), 0.5, coils=2)
     radon, rows = vr.Radon(np.arange(9.0), 12), np.broadcast_to(rng.random((9, 1)) < 0.7, (9, 12))

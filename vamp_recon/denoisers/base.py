@@ -10,6 +10,8 @@ from vamp_recon.arrays import Array, energy, inner, random_signs
 Estimator = Callable[[Array], Array]
 
 _PROBE_STEP = 0.1  # in standard deviations: smaller steps drown in the jumps of hard thresholds
+_MOST_SCATTER = 0.1  # of α, and
+_MOST_TRACE = 0.2  # of the squared step, for a probed estimate to be kept
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,22 @@ class Denoiser:
     cost: float  # recorded nanoseconds a sample; the ladder never reads a clock
 
 
-def divergence(estimator: Estimator, noisy: Array, estimate: Array, variance: float, rng: np.random.Generator) -> float:
-    """The mean of ∂estimate/∂noisy, by one Monte-Carlo probe (Ramani, Blu and Unser, 2008)."""
-    nudged = noisy + random_signs(rng, noisy.shape, noisy.dtype) * (_PROBE_STEP * variance**0.5)
-    change = estimator(nudged) - estimate
-    nudged -= noisy  # the step as it was rounded
-    return inner(nudged, change) / max(energy(nudged), 1e-300)
+def with_divergence(
+    estimator: Estimator, noisy: Array, variance: float, rng: np.random.Generator, last: Array | None = None
+) -> tuple[Array, float]:
+    """The estimate, and the mean of ∂estimate/∂noisy by one Monte-Carlo probe (Ramani, Blu and Unser, 2008).
+
+    The probe is independent of the `last` estimate, which can so stand in for the unprobed one and save a call. It does
+    where that adds little scatter, and where the probe's trace is lost in how far the estimate has moved anyway.
+    """
+    nudge = noisy + random_signs(rng, noisy.shape, noisy.dtype) * (_PROBE_STEP * variance**0.5)
+    probed = estimator(nudge)
+    nudge = nudge - noisy  # as it was rounded
+    size = max(energy(nudge), 1e-300)
+    if last is not None:
+        step, parts = probed - last, noisy.size * (1 + (noisy.dtype.kind == "c"))
+        trace, moved = inner(nudge, step), energy(step)
+        if (moved * size / parts) ** 0.5 / _MOST_SCATTER < trace < _MOST_TRACE * moved:
+            return probed, trace / size
+    estimate = estimator(noisy)
+    return estimate, inner(nudge, probed - estimate) / size

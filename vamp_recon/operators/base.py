@@ -38,6 +38,10 @@ class Operator(ABC):
         """x ↦ Aᴴ diag(squares) A x, if there is a quicker way than through the measurements."""
         return None
 
+    def only(self, wanted: Array) -> "Operator":
+        """One that is the same on the measurements in this mask, and may save time by giving 0 for others."""
+        return self
+
     @cached_property
     def space(self) -> Space:
         return Space.of(self.signal_shape)

@@ -1,5 +1,6 @@
 """Fan- and cone-beam CT, with a flat detector on a circular orbit."""
 
+from types import EllipsisType
 from typing import Self
 
 import numpy as np
@@ -64,12 +65,12 @@ class Cone(Tomograph):
         across, up = np.arange(self.columns) - self.centre, np.arange(self.rows) - self.centre_row
         self.slant = np.sqrt(1 + np.add.outer(up**2, across**2) * (pitch / detector_distance) ** 2).astype(np.float32)
 
-    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0)) -> Self:
+    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0), views: Array | EllipsisType = ...) -> Self:
         other, detector = object.__new__(type(self)), (*self.measurement_shape[1:-1], self.columns + sum(margins))
         lengths = self.source_distance, self.detector_distance, self.pitch
         Cone.__init__(
             other,
-            self.angles,
+            self.angles[views],
             detector,
             *lengths,
             self.centre + margins[0],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import EllipsisType
 from typing import Self
 
 import numpy as np
@@ -52,9 +53,11 @@ class Radon(Tomograph):
             if views.any()
         ]
 
-    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0)) -> Self:
+    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0), views: Array | EllipsisType = ...) -> Self:
         slices, pitch = shape[0] if len(shape) == 3 else None, self.pitch if self.space.spacing else None
-        return type(self)(self.angles, self.columns + sum(margins), self.centre + margins[0], shape, slices, pitch)
+        return type(self)(
+            self.angles[views], self.columns + sum(margins), self.centre + margins[0], shape, slices, pitch
+        )
 
     def smeared(self, filtered: Array) -> Array:
         return self.adjoint(filtered) / self.pitch

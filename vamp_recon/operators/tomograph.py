@@ -1,6 +1,7 @@
 """What parallel-, fan- and cone-beam CT share: a circular orbit, and a flat detector."""
 
 from abc import abstractmethod
+from types import EllipsisType
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
+from vamp_recon.operators.wrappers import Scattered
 
 _OFFSET_SHARE = 0.25  # of the detector's width: an axis this near its edge makes an offset scan
 
@@ -65,9 +67,16 @@ class Tomograph(Operator):
     def from_stack(self, stack: Array) -> Array:
         return stack[0] if len(self.measurement_shape) == 2 else stack if self.view_axis else stack.swapaxes(0, 1)
 
+    def only(self, wanted: Array) -> Operator:
+        views: Array = np.any(self.as_stack(np.broadcast_to(wanted, self.measurement_shape)), axis=0).max(axis=1)
+        if views.all() or not views.any():
+            return self
+        fewer = self.changed(self.signal_shape, views=views)
+        return Scattered(fewer, (*[slice(None)] * self.view_axis, views), self.measurement_shape)
+
     @abstractmethod
-    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0)) -> Self:
-        """The same scanner with another grid about the same middle, and with more columns on either side."""
+    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0), views: Array | EllipsisType = ...) -> Self:
+        """The same scanner with another grid about the same middle, more columns on either side, or fewer views."""
 
     @abstractmethod
     def smeared(self, filtered: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vamp_recon.arrays import Array, float_type, is_single
+from vamp_recon.arrays import Array, Shape, float_type, is_single
 from vamp_recon.operators.base import Operator
 
 
@@ -21,7 +21,7 @@ class Weighted(Wrapper):
     """Each measurement times a real weight, which whitens noise of unequal variance or leaves a measurement out."""
 
     def __init__(self, inner: Operator, weights: Array) -> None:
-        super().__init__(inner)
+        super().__init__(inner.only(weights > 0))
         self._weights, self._normal = weights, inner.weighted_normal(weights**2)
 
     def forward(self, x: Array) -> Array:
@@ -36,6 +36,22 @@ class Weighted(Wrapper):
     def gram_diagonal(self) -> Array | None:
         diagonal = self.inner.gram_diagonal()
         return None if diagonal is None else diagonal * self._weights**2
+
+
+class Scattered(Wrapper):
+    """The measurements lie at `places` in a larger array of zeros."""
+
+    def __init__(self, inner: Operator, places: tuple[slice | Array, ...], shape: Shape) -> None:
+        super().__init__(inner)
+        self._places, self.measurement_shape = places, shape
+
+    def forward(self, x: Array) -> Array:
+        y = np.zeros(self.measurement_shape, x.dtype)
+        y[self._places] = self.inner.forward(x)
+        return y
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(y[self._places])
 
 
 class Filtered(Wrapper):

@@ -110,8 +110,8 @@ class Choice:
     decisive: float = 5  # in log evidence
     close: float = 1.1  # of the leader's score: tuning may yet turn the order
     quieter: float = 0.25  # from one noise level to the next
-    weaker: float = 0.35  # from one strength to the next
-    weakest: float = 0.1
+    both: tuple[float, float] = 0.5, 0.6  # the same for the level and the strength, where they are lowered together
+    worthwhile: float = 0.05  # of the score; after a step that gains less, the next one loses
     plainly: float = 3  # times off, for a stated noise level
     plainly_better: float = 0.8  # the score with the estimate, over that with the stated level
 
@@ -186,7 +186,8 @@ class Choice:
                 tried.append(trial)
                 best = self.better(best, trial)
         assert best is not None
-        for trial in [each for each in tried if each.score < self.close * best.score]:
+        # Patches suffer most from a level that is too high, so they are tuned however far behind.
+        for trial in [each for each in tried if each.score < self.close * best.score or _rank(each) == 2]:
             best = self.better(best, (yield from self._tuned(trial)))
         for trial in [each for each in tried if each is best or each.candidate.prior == "tv"]:
             best = yield from self._unfloored(trial, best)
@@ -233,7 +234,7 @@ class Choice:
         if "+dark" in (prior := best.candidate.prior):
             return self.better(best, (yield best.candidate.varied(prior=prior.replace("+dark", ""), screened=True)))
         return (
-            self.better(best, (yield best.candidate.varied(prior=f"{prior}+dark")))
+            self.better(best, (yield best.candidate.varied(prior=f"{prior}+dark", screened=True)))
             if self.traits.has_background
             else best
         )
@@ -248,23 +249,21 @@ class Choice:
         return mirrored if self.clearly * mirrored.score < best.score else best
 
     def _tuned(self, best: Trial) -> Trying[Trial]:
-        """Lower the noise level or the strength, for as long as unseen measurements are predicted better.
+        """Lower the noise level and the strength, for as long as unseen measurements are predicted better.
 
         The level starts high, since at too low a level BM3D weaves the model's errors into false texture. And fine
         grain looks like noise to any denoiser.
         """
         if not (self.is_open and self.is_rehearsed) or best.candidate.prior == "gm" or best.score == inf:
             return best
-        moves = [(self.quieter, 1.0)] + [(1.0, self.weaker)] * (not (self.is_named or self.traits.looks_random))
-        while moves:
-            trials, last = [], best
-            for level, strength in moves:
-                strength *= last.candidate.strength
-                trials.append((yield last.candidate.varied(noise_var=last.noise_var * level, strength=strength)))
-            best = self.better(last, min(trials, key=lambda trial: trial.score))
-            moves = [move for move, trial in zip(moves, trials, strict=True) if self.better(last, trial) is trial]
-            moves = [move for move in moves if move[1] * best.candidate.strength > self.weakest]
-        return best
+        level, strength = (self.quieter, 1.0) if self.is_named or self.traits.looks_random else self.both
+        while True:
+            last = best
+            trial = yield last.candidate.varied(
+                noise_var=last.noise_var * level, strength=last.candidate.strength * strength
+            )
+            if (best := self.better(last, trial)).score >= (1 - self.worthwhile) * last.score:
+                return best
 
     def _suits(self, stated: Trial) -> bool:
         return stated.noise_var / self.plainly <= stated.noise_shown <= stated.noise_var * self.plainly

@@ -200,9 +200,11 @@ class Contest:
             prior=last.prior.partition("+")[0]
         )
         state = carried_over(leader.state, noise_var, model.system if is_final else None, is_alike)
-        if isinstance(upcoming, Candidate) and upcoming.reheats and isinstance(state, CoolingState):
-            return replace(state, var_to_denoiser=max(state.var_to_denoiser, judge.heat(model, leader.estimate)))
-        return state
+        if not isinstance(state, CoolingState):
+            return state
+        if isinstance(upcoming, Candidate) and upcoming.reheats:
+            state = replace(state, var_to_denoiser=max(state.var_to_denoiser, judge.heat(model, leader.estimate)))
+        return state.weakened((candidate.strength / last.strength) ** 2)
 
     def _from_linear(self, plan: Plan, linear: Array | None) -> CoolingState | None:
         """The symmetric step starts from a linear estimate, which need not be solved for twice."""

@@ -6,7 +6,7 @@ from math import inf, log
 import numpy as np
 
 from vamp_recon.arrays import Array, energy, power
-from vamp_recon.denoisers.base import Estimator, Level, divergence
+from vamp_recon.denoisers.base import Estimator, Level, with_divergence
 from vamp_recon.denoisers.registry import make_denoiser
 from vamp_recon.recon.candidates import Candidate, Trial
 from vamp_recon.recon.driver import Progress
@@ -136,7 +136,6 @@ class Screen:
             side = int(_MOST_SCREENED ** (1 / len(space.grid_axes)))
             middle = tuple(slice(max((length - side) // 2, 0), (length + side) // 2) for length in space.shape)
             noisy = np.ascontiguousarray(self._report.noisy[middle])
-            estimate = (estimator := self._estimator(name, noisy))(noisy)
-            slope = divergence(estimator, noisy, estimate, variance, np.random.default_rng(0))
+            estimate, slope = with_divergence(self._estimator(name, noisy), noisy, variance, np.random.default_rng(0))
             self._risks[name] = power(estimate - noisy) / variance + 2 * slope - 1
         return self._risks[name]

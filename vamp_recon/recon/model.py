@@ -142,7 +142,7 @@ class ModelMaker:
 
         def holdout(operator: Operator, y: Array, mask: Array, whiten: Callable[..., Array] | None = None) -> Holdout:
             return Holdout(
-                on_numbers_like(operator, y),
+                on_numbers_like(operator.only(mask), y),
                 y,
                 np.broadcast_to(mask, y.shape),
                 scale,

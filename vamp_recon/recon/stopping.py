@@ -67,4 +67,4 @@ class Rehearsal:
 
 
 FOR_CURVES = Stopping(tolerance=0.001, window=12, rehearsal=Rehearsal(0.97), waits_for_cooling=True)
-FOR_IMAGES = Stopping(tolerance=0.01, window=4, rehearsal=Rehearsal(0.85), waits_for_cooling=False, least_error=3e-5)
+FOR_IMAGES = Stopping(tolerance=0.007, window=4, rehearsal=Rehearsal(0.85), waits_for_cooling=False, least_error=3e-5)

@@ -145,7 +145,7 @@ class System:
         # Plain VAMP on a 1-D signal runs near its limits and needs γ to a percent or two. Images do not.
         probes, steps = int(np.clip(2**15 // count, 2, 16)), 100
         if self.space.is_image:
-            probes, steps = int(np.clip(2**12 // count, 1, 8)), 20 if wide else 8
+            probes, steps = int(np.clip(2**12 // count, 1, 8)), 12 if wide else 8
         rng = np.random.default_rng([self._seed, 2])
         return tuple(
             lanczos_quadrature(gram, random_signs(rng, live.shape, self.dtype) * live, count, steps)

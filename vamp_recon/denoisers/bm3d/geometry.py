@@ -13,6 +13,7 @@ WINDOW = 2 * REACH
 CANDIDATES = WINDOW * WINDOW
 OUTSIDE = 1e15  # stands for pixels beyond the image, so that no block which leaves it is matched
 CUBE, CUBE_REACH = 4, (4, 4, 8)  # BM4D: as many values as a block, and as many candidates, 16 along a row
+QUIET = 0.05  # of the noise variance. Where blocks vary less, references do not overlap
 KAISER = np.kaiser(BLOCK, 2.0)
 
 
@@ -22,13 +23,12 @@ class Profile:
     hard_group: int  # blocks in a group of the first stage; a power of two, at most 32
     wiener_group: int
     rematch: bool  # whether the second stage matches again, on the first stage's estimate
-    quiet: float = 1.0  # of the noise variance: where blocks vary less, references do not overlap
     threshold: float = 2.8  # of the first stage, in standard deviations
     wiener_noise: float = 0.8  # the share of the noise variance that the Wiener gains assume
 
 
 FULL = Profile(step=3, hard_group=16, wiener_group=16, rematch=True)
-FAST = Profile(step=4, hard_group=16, wiener_group=16, rematch=False, quiet=1.3)
+FAST = Profile(step=4, hard_group=16, wiener_group=16, rematch=False)
 CUBES = Profile(step=2, hard_group=16, wiener_group=32, rematch=True, threshold=2.85, wiener_noise=0.6)
 FAST_CUBES = Profile(step=3, hard_group=16, wiener_group=16, rematch=False, threshold=2.85, wiener_noise=0.6)
 

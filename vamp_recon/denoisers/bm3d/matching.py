@@ -21,22 +21,24 @@ from vamp_recon.compiled.lanes import (
     minimum,
     store,
 )
-from vamp_recon.denoisers.bm3d.geometry import BLOCK, CANDIDATES, CUBE, CUBE_REACH, REACH, WINDOW
+from vamp_recon.denoisers.bm3d.geometry import BLOCK, CANDIDATES, CUBE, CUBE_REACH, QUIET, REACH, WINDOW
 
 _BUCKETS = 4 * WIDTH
 _FAR = 3e38
 
 
-def references(tile: Array, counts: tuple[int, ...], step: int, quiet: float) -> Array:
+def references(tile: Array, counts: tuple[int, ...], step: int) -> Array:
     """Which places on a grid of `counts` get a reference block, for a tile whose noise has variance 1.
 
-    Where a block varies by less than `quiet`, little of it will pass, and references need not overlap.
+    Where a block varies by far less than that, little but its mean will pass, and references need not overlap.
     """
     side, reach = _sizes(tile)
     strides, wanted = np.array(tile.strides) // tile.itemsize, np.zeros(counts, bool)
     wanted[np.ix_(*(np.append(np.arange(0, count, side // step), count - 1) for count in counts))] = True
     corners = strides @ (step * np.indices(counts).reshape(tile.ndim, -1)) + strides @ reach
-    _mark_varied(tile.ravel(), corners, strides @ np.indices((side,) * tile.ndim).reshape(tile.ndim, -1), quiet, wanted.ravel())
+    _mark_varied(
+        tile.ravel(), corners, strides @ np.indices((side,) * tile.ndim).reshape(tile.ndim, -1), wanted.ravel()
+    )
     return wanted
 
 
@@ -45,13 +47,13 @@ def _sizes(tile: Array) -> tuple[int, tuple[int, ...]]:
 
 
 @kernel
-def _mark_varied(tile: Array, corners: Array, offsets: Array, quiet: float, wanted: Array) -> None:
+def _mark_varied(tile: Array, corners: Array, offsets: Array, wanted: Array) -> None:
     for index in range(len(corners)):
         first, sums, squares = tile[corners[index]], np.float32(0), np.float32(0)
         for offset in offsets:
             value = tile[np.uint64(corners[index] + offset)] - first
             sums, squares = sums + value, squares + value * value
-        wanted[index] |= squares - sums * sums / len(offsets) >= quiet * len(offsets)
+        wanted[index] |= squares - sums * sums / len(offsets) >= QUIET * len(offsets)
 
 
 def match(tile: Array, wanted: Array, step: int, group: int) -> Array:

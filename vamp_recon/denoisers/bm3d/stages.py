@@ -85,7 +85,7 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch) -> Ar
 
     def hard_stage(index: int) -> tuple[Array, Array]:
         values = np.ascontiguousarray(noisy[tiles[index].region])
-        wanted = references(values, tiles[index].counts, profile.step, profile.quiet)
+        wanted = references(values, tiles[index].counts, profile.step)
         found = match(values, wanted, profile.step, profile.hard_group)
         kept[index] = wanted if profile.rematch else found
         return patch.filter_tile(values, None, found, profile.threshold**2)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from vamp_recon.arrays import Array, energy, inner
-from vamp_recon.denoisers.base import Denoiser, Level, divergence
+from vamp_recon.denoisers.base import Denoiser, Level, with_divergence
 from vamp_recon.recon.model import Model
 
 
@@ -80,7 +80,9 @@ def error_in(model: Model, residual: float, noise_var: float) -> float:
     return max(residual - noise, 0.01 * noise) / model.system.trace
 
 
-def denoise(model: Model, turn: Turn, noisy: Array, variance: float, alpha: float | None = None) -> tuple[Array, float]:
+def denoise(
+    model: Model, turn: Turn, noisy: Array, variance: float, alpha: float | None = None, last: Array | None = None
+) -> tuple[Array, float]:
     """The estimate under the problem's constraints, and its divergence α, which is probed unless given."""
     system, strength = model.system, model.strength
     if not (np.isfinite(energy(noisy)) and 0 < variance < np.inf):
@@ -94,9 +96,11 @@ def denoise(model: Model, turn: Turn, noisy: Array, variance: float, alpha: floa
         estimate = system.confined(estimator(values))
         return np.maximum(estimate, 0) if model.nonnegative else estimate
 
-    estimate = constrained(noisy)
     if alpha is None:
-        alpha = divergence(constrained, noisy, estimate, variance, turn.rng) * noisy.size / system.unknowns
+        estimate, alpha = with_divergence(constrained, noisy, variance, turn.rng, last)
+        alpha *= noisy.size / system.unknowns
+    else:
+        estimate = constrained(noisy)
     if not np.isfinite(alpha + energy(estimate)):
         raise Diverged(f"denoiser {turn.denoiser.name} returned values that are not finite")
     return estimate, float(np.clip(alpha, 0.1 / (system.unknowns + 1), 0.995))

@@ -35,7 +35,7 @@ class Cooling:
 
 # Spikes find their places slowly, and α jumps as one of a few crosses the threshold, which the noise must not follow.
 FOR_CURVES = Cooling(patient_ratio=0.95, moving=0.02, unprobed=0, noise_change=(1.1, 1.5), cg=Limits(10, 0.1))
-FOR_IMAGES = Cooling(patient_ratio=0.8, moving=inf, unprobed=2, noise_change=(inf, inf), cg=Limits(3, 0.25))
+FOR_IMAGES = Cooling(patient_ratio=0.8, moving=inf, unprobed=3, noise_change=(inf, inf), cg=Limits(2, 0.25))
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ class CoolingState:
     alpha: float = 0.0
     until_probe: int = 0
     target: float = 0.0  # the variance that VAMP's rule last gave
+
+    def weakened(self, ratio: float) -> "CoolingState":
+        """For a denoiser that assumes this share of the variance. It removes less, and u is what it removes."""
+        return replace(self, split=replace(self.split, dual=self.split.dual * ratio)) if ratio < 1 else self
 
     def carried_over(self, noise_var: float, new_system: System | None, is_alike: bool) -> "CoolingState":
         """The state for another denoiser or noise level, and perhaps for more of the measurements.
@@ -98,7 +102,7 @@ class CooledDouglasRachford:
 
         def denoiser(noisy: Array) -> Array:
             nonlocal alpha
-            estimate, alpha = denoise(model, turn, noisy, variance, None if probing else alpha)
+            estimate, alpha = denoise(model, turn, noisy, variance, None if probing else alpha, state.split.estimate)
             return estimate
 
         limits = replace(
@@ -120,10 +124,8 @@ class CooledDouglasRachford:
             until_probe = rule.unprobed * (target < variance * rule.far or abs(target / variance - 1) < rule.settled)
         step = power(split.estimate - state.split.estimate) / (alpha * variance)
         next_variance = max(target, variance * self._least_ratio(turn.scores, noise_var, step))
-        split = replace(split, dual=split.dual * min(next_variance / variance, 1))
-
         after = CoolingState(split, next_variance, var_to_linear, noise_var, relaxation, alpha, until_probe, target)
-        return after, Report(
+        return after.weakened(next_variance / variance), Report(
             SYMMETRIC,
             stepped.noisy,
             split.estimate,

@@ -157,7 +157,7 @@ class ByCg:
     def limits(self) -> Limits:
         """Where measurements are too few, the last of CG's steps are those that fill the gaps."""
         system = self.model.system
-        steps = self.cg_steps or (20 if system.traits.shift_invariant else 50)
+        steps = self.cg_steps or (10 if system.traits.shift_invariant else 50)
         return Limits(steps, 0.03 if system.measurements > system.unknowns else 0.001)
 
     def start(self) -> GaussianState:
