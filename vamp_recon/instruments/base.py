@@ -60,8 +60,3 @@ class Instrument:
     counting: Callable[[Scan, Photons], Scan] | None = None  # gives a scan the likelihood of photon counts
     describe: Callable[[Any], dict[str, Any]] = lambda _: {}  # its geometry, for `check`
     maps_of: Callable[[Any], Array | None] = lambda _: None  # for --save-maps
-
-
-def listed(places: Any, most: int = 8) -> str:
-    """The first few of these indices, for a note."""
-    return ", ".join(map(str, places[:most])) + ", ..." * (len(places) > most)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.instruments.base import listed
+from vamp_recon.errors import listed
 from vamp_recon.recon.scan import Scan
 
 MOST_SHARE = 0.02  # of the measurements; more than this are the signal's own doing

@@ -73,4 +73,5 @@ class Preparer:
         likelihood = Gaussian(*stated_noise(operator.layout, stated), instrument.noise_in, instrument.noise_shows)
         scan = Scan(operator, y, unit, (operator, y), Traits(), likelihood, problem.nonnegative, problem.is_complex)
         scan = instrument.pose(replace(scan, output=itemgetter(problem.kept)))
-        return replace(scan, traits=instrument.traits(scan.operator))
+        seeks_outliers = any(each.name == "outliers" for each in instrument.corrections)
+        return replace(scan, traits=replace(instrument.traits(scan.operator), seeks_outliers=seeks_outliers))

@@ -5,16 +5,13 @@ from math import inf
 
 import numpy as np
 
-from vamp_recon.arrays import Array, decibels, energy, power
+from vamp_recon.arrays import Array, decibels, power
 from vamp_recon.recon import error
 from vamp_recon.recon.candidates import Trial, Verdict
 from vamp_recon.recon.contest import Standing
-from vamp_recon.recon.plan import Plan, is_pointwise
+from vamp_recon.recon.doubts import doubts
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.result import CANDIDATE_COLUMNS, Result, Row, as_columns
-
-_MOSTLY_ERROR_DB = -5.0
-_BLIND = 1e-9  # the response to a constant, over that to a white signal of the same power
 
 
 def assess(planner: Planner, standing: Standing, item: int) -> Result:
@@ -27,6 +24,8 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
     mean_square = error.mean_square(
         plan, progress, verdict.winner.error_share, standing.disagreement, settings
     ) * power(units / relative)
+    if model.system.unseen is not None and model.system.traits.is_arbitrary:  # they are as large as the others
+        mean_square += power(x / relative) * float(model.system.unseen.mean())
     nmse_db = decibels(mean_square / (power(x / relative) + mean_square or 1))
     if progress.status == "diverged":
         nmse_db = 0.0
@@ -46,7 +45,7 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
         noise_var=progress.noise_var * model.noise_unit,
         log=as_columns(log),
         message=progress.message,
-        notes=model.notes + verdict.notes + _doubts(rows, nmse_db, progress.status) + _blind_spots(plan),
+        notes=model.notes + verdict.notes + doubts(plan, progress, standing.trials, verdict, nmse_db),
         estimated_nmse_db=nmse_db,
         candidates=as_columns([] if planner.is_single else rows, CANDIDATE_COLUMNS),
         x_error=x_error,
@@ -60,28 +59,6 @@ def _smoothed(squares: Array, planner: Planner) -> Array:
     if not (planner.space.is_image and planner.is_smooth):
         return squares
     return np.maximum(uniform_filter(squares, [1 if name == "c" else 3 for name in planner.space.axes]), 0)
-
-
-def _doubts(rows: list[Row], nmse_db: float, status: str) -> tuple[str, ...]:
-    if status == "diverged":
-        return ()
-    doubts = []
-    failed, chosen = ([str(row["prior"]) for row in rows if row["outcome"] == each] for each in ("diverged", "chosen"))
-    if failed and chosen[0] in ("ridge", "smooth"):
-        doubts.append(f"{', '.join(dict.fromkeys(failed))} diverged, so this is the linear estimate ({chosen[0]})")
-    if nmse_db > _MOSTLY_ERROR_DB:
-        doubts.append(
-            f"Warning: the estimate is mostly error ({nmse_db:.1f} dB): too few measurements, or too much noise"
-        )
-    return tuple(doubts)
-
-
-def _blind_spots(plan: Plan) -> tuple[str, ...]:
-    """Only a prior on single samples can supply a mean that y says nothing of."""
-    system = plan.model.system
-    if energy(system.flat_response) > _BLIND * system.trace or is_pointwise(tuple(each.name for each in plan.ladder)):
-        return ()
-    return ("Warning: no measurement sees the signal's mean, so it is arbitrary, and the error figure leaves it out",)
 
 
 def _row(planner: Planner, trial: Trial, item: int, is_chosen: bool) -> Row:

@@ -97,6 +97,7 @@ class Choice:
     lit_share: float | None  # of photon counts: about what part of the field is lit
     is_named: bool
     is_exact: bool  # Gaussian priors are solved in one step
+    is_redundant: bool  # a 1-D signal with more measurements than unknowns, so that a better fit is not by chance
     is_rehearsed: bool
     is_open: bool  # no noise level is stated, and the residual says little of the model's own error
     stated: float | None
@@ -174,15 +175,20 @@ class Choice:
         for prior, is_likely in self._nonlinear(is_smooth):
             follows = self.is_open and self.is_rehearsed and best and best.candidate.prior != "gm"
             level = best.noise_var if best and follows else noise_var
+            # A leader that has not found the signal has no input worth trying others on.
+            is_lost = (
+                not (self.space.is_image or self.is_exact) and self.clearly * (best or linear).score > linear.score
+            )
             trial = yield Candidate(
                 prior,
                 level,
-                screened=not (is_likely or (prior == "gm" and self.trusts_spikes)),
+                screened=not (is_likely or is_lost or (prior == "gm" and self.trusts_spikes)),
                 reheats=True,
                 is_floored=prior != "gm",
             )
             is_unlikely = is_smooth and not self.trusts_spikes if prior == "gm" else smoothness < -self.decisive
-            if not is_unlikely or self.unlikely * trial.score < min(linear.score, (best or linear).score):
+            odds = 1 / self.plainly_better if self.is_redundant and not self.is_exact else self.unlikely
+            if not is_unlikely or odds * trial.score < min(linear.score, (best or linear).score):
                 tried.append(trial)
                 best = self.better(best, trial)
         assert best is not None

@@ -52,6 +52,7 @@ class Planner:
             lit_share=None if model.counts is None else float(scan.y.mean()) ** 2 / (power(scan.y) or 1),
             is_named=named is not None,
             is_exact=is_exact,
+            is_redundant=not model.is_image and model.system.measurements > model.system.unknowns,
             is_rehearsed=model.rehearsal is not None,
             is_open=is_open,
             stated=noise.given and noise.given * unit,

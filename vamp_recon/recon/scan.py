@@ -22,6 +22,7 @@ class Traits:
     holdout_shape: Shape | None = None  # measurements are held out together along the axes that are 1 here
     rehearsed: Array | None = None  # a mask of those on which to judge an image's priors, if not a random tenth
     rehearses: bool = True  # holding measurements out leaves a problem like the real one
+    seeks_outliers: bool = False  # by their neighbours, so the residual need not be searched for them
     has_background: bool = False  # its images tend to be empty around the object
     has_phase: bool = False  # and to have a smooth phase
     keeps_texture: bool = False  # its readers look for faint detail, so a run ends on a linear step

@@ -8,7 +8,8 @@ from math import ceil, hypot
 import numpy as np
 
 from vamp_recon.arrays import Array, Shape
-from vamp_recon.instruments.base import Correction, listed
+from vamp_recon.errors import listed
+from vamp_recon.instruments.base import Correction
 from vamp_recon.instruments.ct import sinogram
 from vamp_recon.instruments.ct.rings import StripeFilter
 from vamp_recon.instruments.ct.sinogram import LEAST_COLUMNS, LEAST_VIEWS

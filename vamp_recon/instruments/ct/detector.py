@@ -7,8 +7,7 @@ import numpy as np
 from vamp_recon import memory
 from vamp_recon.arrays import Array
 from vamp_recon.containers.frames import Frames
-from vamp_recon.errors import InputError
-from vamp_recon.instruments.base import listed
+from vamp_recon.errors import InputError, listed
 from vamp_recon.instruments.ct.raw import RawScan
 from vamp_recon.instruments.request import Request
 from vamp_recon.recon.likelihood import LEAST_COUNT

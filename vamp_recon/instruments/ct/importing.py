@@ -8,8 +8,8 @@ from scipy.ndimage import map_coordinates, median_filter
 
 from vamp_recon.arrays import Array
 from vamp_recon.containers.stack import Blocks
-from vamp_recon.errors import InputError
-from vamp_recon.instruments.base import Fields, listed
+from vamp_recon.errors import InputError, listed
+from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.ct.centre import Axis, axis_line, fan_axis, parallel_axis, without_faults
 from vamp_recon.instruments.ct.detector import BLOCK_VALUES, Detector
 from vamp_recon.instruments.ct.raw import RawScan

@@ -3,15 +3,17 @@
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.errors import InputError
-from vamp_recon.instruments.base import Fields, Instrument, Simulation
+from vamp_recon.errors import InputError, listed
+from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
+from vamp_recon.instruments.outliers import MOST_SHARE, neighbours
 from vamp_recon.instruments.reading import Context, Reading, shared
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mask import Mask
-from vamp_recon.recon.scan import Traits
+from vamp_recon.recon.scan import Scan, Traits
 
 _QUIET_SHARE = 0.25
+_FAR = 3  # times the size of the bulk of the samples, and of a sample's neighbours
 
 
 def read(context: Context) -> Reading:
@@ -55,6 +57,19 @@ def estimate_noise(operator: Mask, y: Array) -> float | None:
     return float(np.clip(2 * near - far, near / 4, near))
 
 
+def _point_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
+    """A faulty sample and a point source look the same here, so both are kept."""
+    operator, sizes = scan.operator, abs(scan.y - np.median(scan.y.real))
+    assert isinstance(operator, Mask)
+    far = np.flatnonzero(sizes > _FAR * np.quantile(sizes, 1 - MOST_SHARE))
+    places = tuple(each[far] for each in np.nonzero(operator.mask))
+    nearby = neighbours(operator.unpack(sizes), places, tuple(2 * (name != "c") for name in operator.space.axes))
+    if not (alone := nearby[:, -1] < sizes[far] / _FAR).any():
+        return None
+    where = listed([str(each) for each in np.transpose(places)[alone][:9].tolist()])
+    return scan, f"Warning: {alone.sum()} sample(s) stand far from all others, at {where}; if faulty, mask them out"
+
+
 def simulate(design: Design, rng: np.random.Generator) -> tuple[Fields, Operator]:
     mask = rng.permutation(design.size).reshape(design.shape) < design.count(design.size)
     return {"mask": mask}, Mask(mask)
@@ -63,6 +78,7 @@ def simulate(design: Design, rng: np.random.Generator) -> tuple[Fields, Operator
 INSTRUMENT = Instrument(
     read,
     lambda _: Traits(looks_random=False),
+    (Correction("outliers", _point_out_spikes),),
     estimate_noise=estimate_noise,
     noise_shows=True,
     simulations={"mask": Simulation(simulate, 0.3)},

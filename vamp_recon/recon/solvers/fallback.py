@@ -19,6 +19,7 @@ class Watch:
     """The signs on which plain VAMP is given up."""
 
     most_over_expected: float = inf  # the residual, over what the last linear block took it to be
+    lost: float = 100  # the estimate's residual, over y's own energy
     most_strikes: int = 3  # iterations in a row with the residual `surprise` times its least
     surprise: float = 3
     patience: int | None = None  # iterations for which v(A→B) may stall, anywhere but at a fixed point
@@ -60,7 +61,10 @@ class VampWithFallback:
                 state = _handed_over(state.inner)
             else:
                 inner, report = vamp.step(self.model, self.block_a, state.inner, residual, turn)
-                return self._watched(replace(state, inner=inner), size, report), report
+                misfit = energy(self.model.y - self.model.system.forward(report.estimate))
+                if misfit <= self.watch.lost * energy(self.model.y):
+                    return self._watched(replace(state, inner=inner), size, report), replace(report, residual=misfit)
+                state = self.symmetric.start()
         return self.symmetric.step(state, turn)
 
     def _watched(self, state: WatchedVampState, residual: float, report: Report) -> WatchedVampState:

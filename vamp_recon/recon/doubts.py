@@ -1,0 +1,104 @@
+"""What a run can tell the user of errors that its error figure leaves out."""
+
+from math import inf
+
+import numpy as np
+
+from vamp_recon.arrays import energy
+from vamp_recon.errors import listed
+from vamp_recon.recon.candidates import Trial, Verdict
+from vamp_recon.recon.driver import Progress
+from vamp_recon.recon.plan import Plan, is_gaussian, is_pointwise
+
+_MOSTLY_ERROR_DB, _RESOLVED_DB = -5.0, -40.0
+_BLIND = 1e-9  # the response to a constant, over that to a white signal of the same power
+_ALIKE = 0.5  # the correlation of two columns
+_PEAKED = 10  # kurtosis; a Gaussian's is 3
+_CLEAR = 2  # times better than `ridge`, for a prior to have found structure that noise lacks
+_WILD = 4.5  # times the miss that a tenth of the measurements exceed: over 7 standard deviations
+_WILD_SHARE = 0.03  # of the residual's energy
+
+
+def doubts(
+    plan: Plan, progress: Progress, trials: tuple[Trial, ...], verdict: Verdict, nmse_db: float
+) -> tuple[str, ...]:
+    if progress.status == "diverged" or progress.report is None:
+        return ()
+    warnings = (
+        _mostly_error(nmse_db),
+        _unseen_mean(plan),
+        _crowded_peaks(plan, progress) if nmse_db > _RESOLVED_DB else None,
+        _untold_noise(plan, trials, verdict.winner),
+        _wild_measurements(plan, progress),
+    )
+    return _fallen_back(trials, verdict.winner) + tuple(f"Warning: {each}" for each in warnings if each)
+
+
+def _names(plan: Plan) -> tuple[str, ...]:
+    return tuple(denoiser.name for denoiser in plan.ladder)
+
+
+def _fallen_back(trials: tuple[Trial, ...], winner: Trial) -> tuple[str, ...]:
+    failed = dict.fromkeys(each.candidate.prior for each in trials if each.score == inf and each.iterations)
+    if not (failed and is_gaussian((winner.candidate.prior,))):
+        return ()
+    return (f"{', '.join(failed)} diverged, so this is the linear estimate ({winner.candidate.prior})",)
+
+
+def _mostly_error(nmse_db: float) -> str | None:
+    if nmse_db <= _MOSTLY_ERROR_DB:
+        return None
+    return f"the estimate is mostly error ({nmse_db:.1f} dB): too few measurements, or too much noise"
+
+
+def _unseen_mean(plan: Plan) -> str | None:
+    """Only a prior on single samples can supply a mean that y says nothing of."""
+    system = plan.model.system
+    if energy(system.flat_response) > _BLIND * system.trace or is_pointwise(_names(plan)):
+        return None
+    return "no measurement sees the signal's mean, so it is arbitrary, and the error figure leaves it out"
+
+
+def _crowded_peaks(plan: Plan, progress: Progress) -> str | None:
+    """Where neighbouring columns are alike, one spike, two close ones and a narrow peak can all fit y."""
+    system, sizes = plan.model.system, abs(progress.estimate - np.median(progress.estimate.real))
+    if sizes.ndim > 1 or is_gaussian(_names(plan)) or np.mean(sizes**4) < _PEAKED * np.mean(sizes**2) ** 2:
+        return None
+    impulse = system.constant(0)
+    impulse[sizes.argmax()] = 1
+    response = abs(system.normal(impulse))
+    alike = np.flatnonzero(response > _ALIKE * response[sizes.argmax()])
+    peaks = np.flatnonzero(sizes > 0.05 * sizes.max())
+    if not 1 < alike.size <= 0.1 * sizes.size or not (np.diff(peaks) <= alike.size // 2).any():
+        return None
+    return (
+        f"some peaks are closer or narrower than the {alike.size} samples that the operator blurs together. Their "
+        "heights and places may be wrong by more than the error figure says"
+        + ("" if plan.model.nonnegative else "; set nonnegative if it holds")
+    )
+
+
+def _untold_noise(plan: Plan, trials: tuple[Trial, ...], winner: Trial) -> str | None:
+    system, noise = plan.model.system, plan.model.noise
+    ridge = min((each.score for each in trials if each.candidate.prior == "ridge"), default=inf)
+    if not system.traits.is_arbitrary or system.measurements > system.unknowns or noise.given is not None:
+        return None
+    if system.space.is_image or winner.candidate.prior == "smooth" or _CLEAR * winner.score < ridge:
+        return None
+    return (
+        "with no more measurements than unknowns, y cannot tell noise from a rough signal, so the noise level and the "
+        "error figure are guesses; give the true noise_var"
+    )
+
+
+def _wild_measurements(plan: Plan, progress: Progress) -> str | None:
+    """For the kinds that have no neighbouring measurements by which to correct them."""
+    model, system = plan.model, plan.model.system
+    if system.traits.seeks_outliers:
+        return None
+    misses = abs(model.y - system.forward(progress.estimate))
+    wild = misses > max(_WILD * float(np.quantile(misses[system.rows], 0.9)), progress.noise_var**0.5)
+    if energy(misses[wild]) <= _WILD_SHARE * energy(misses):
+        return None
+    places = np.flatnonzero(wild.reshape(len(wild), -1).any(axis=1))
+    return f"{len(places)} measurement(s) disagree wildly with the rest, at {listed(places)}; if faulty, leave them out"
