@@ -13,7 +13,7 @@ from vamp_recon.denoisers.base import Estimator, Level
 
 _BINS = 256
 _CHUNK = 2**15  # samples estimated at a time, so that the temporaries stay in cache
-_EM_STEPS = 30
+_EM_STEPS, _LEAST_GAIN = 30, 0.1  # the second in log likelihood
 _MOST_FITTED = 2**19
 
 
@@ -101,7 +101,7 @@ def _bernoulli_gaussian(values: Array, counts: Array, level: Level, form: type[M
         signal = level.signal_power / level.variance  # in this much noise, the difference above is mostly error
     low, high = 0.5 / total, 1 - 0.5 / total
     for _ in range(3):
-        rates = np.geomspace(low, high, 17)
+        rates = low * (high / low) ** (np.arange(17) / 16)
         zeros = np.zeros_like(rates)
         trials = form(np.stack([1 - rates, rates], 1), np.zeros((17, 2)), np.stack([zeros, signal / rates], 1))
         best = int(np.argmax(trials.log_likelihood(values, counts)))
@@ -110,13 +110,21 @@ def _bernoulli_gaussian(values: Array, counts: Array, level: Level, form: type[M
 
 
 def _refined(mixture: Mixture, values: Array, counts: Array) -> Mixture:
-    """Expectation-maximisation of every weight, mean and variance."""
+    """Expectation-maximisation of every weight, mean and variance, until a step gains next to nothing."""
+    powers, last = np.stack([counts, counts * values, counts * abs(values) ** 2], axis=1), -np.inf
     for _ in range(_EM_STEPS):
-        shares = mixture.responsibilities(values) * counts
-        sizes = shares.sum(axis=-1)
-        means = shares @ values / sizes
-        spreads = np.sum(shares * abs(values - means[..., None]) ** 2, axis=-1) / sizes
-        mixture = Mixture(sizes / counts.sum(), means, np.maximum(spreads - 1, 0))
+        joint = mixture.log_joint(values)
+        top = joint.max(axis=-2, keepdims=True)
+        shares = np.exp(np.maximum(joint - top, -60))
+        totals = shares.sum(axis=-2, keepdims=True)
+        moments, score = (shares / totals) @ powers, (np.log(totals) + top) @ counts
+        if (score - last).max() < _LEAST_GAIN:
+            break
+        sizes, last = moments[..., 0].real, score
+        means = moments[..., 1] / sizes
+        mixture = Mixture(
+            sizes / counts.sum(), means, np.maximum(moments[..., 2].real / sizes - abs(means) ** 2 - 1, 0)
+        )
     return mixture
 
 

@@ -17,6 +17,7 @@ from vamp_recon.recon.solvers.base import Report, Solver, Step, Turn, best_const
 from vamp_recon.recon.system import System
 
 PRIORS = ("ridge", "smooth")
+_SNRS = np.geomspace(1e-3, 1e15, 240)
 _EXACT = Step("linear", is_calibrated=True, uses_spectrum=False, is_final=True)
 _ITERATED = Step("linear", is_calibrated=True, uses_spectrum=True)
 
@@ -92,7 +93,7 @@ class BySvd:
         constant = system.constant(0) if order is None else best_constant(model)[0]
         y, count, squares = (model.y - system.forward(constant)).ravel(), system.measurements, basis.values**2
         along = (y.conj() @ basis.left).conj()
-        snrs = np.geomspace(1e-3, 1e15, 240)
+        snrs = _SNRS
         shifts = squares.sum() / count / snrs
         unfitted = shifts[:, None] / (squares + shifts[:, None])
         misfits = unfitted @ abs(along) ** 2 + energy(y - basis.left @ along)
