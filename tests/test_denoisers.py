@@ -93,8 +93,8 @@ for shape in (1, 1), (1, 40), (8, 8), (17, 15), (33, 31), (145, 150):
         assert vr.adjoint_mismatch(vr.Radon(np.linspace(0, 7, 29), detectors, centre, shape)) < 1e-4
 for shape in (4, 4, 4), (5, 9, 13), (33, 35, 75):
     assert np.isfinite(vr.bm4d(rng.random(shape), 0.1)).all()
-    for detector in (1, 1), (9, 20), (90, 200):
-        assert vr.adjoint_mismatch(vr.Cone(np.arange(5.0), detector, 50, 70, 1, voxel=1, shape=shape)) < 1e-4
+    for detector, pitch in ((1, 1), 1), ((9, 20), 1), ((9, 20), 5), ((90, 200), 1), ((90, 200), 0.3):
+        assert vr.adjoint_mismatch(vr.Cone(np.arange(5.0), detector, 50, 70, pitch, voxel=1, shape=shape)) < 1e-4
 import numba
 try:
     numba.njit(lambda array: lanes.total(lanes.load(array, 5)))(np.zeros(20, np.float32))

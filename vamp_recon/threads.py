@@ -6,7 +6,8 @@ threads never changes a bit of the result.
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
@@ -17,6 +18,7 @@ from vamp_recon.limits import cpu_limits
 Piece = TypeVar("Piece")
 Outcome = TypeVar("Outcome")
 
+_POOL_NAME = "vamp-recon-budget"
 _count = 1
 _pool: ThreadPoolExecutor | None = None
 
@@ -28,7 +30,8 @@ def available() -> int:
 
 
 def count() -> int:
-    return _count
+    """The threads that the caller may use: only its own, if it is one of the pool's."""
+    return 1 if threading.current_thread().name.startswith(_POOL_NAME) else _count
 
 
 @contextmanager
@@ -36,7 +39,7 @@ def budget(threads: int) -> Iterator[None]:
     """Let `in_order` and the FFTs use this many threads. BLAS splits its sums by thread count, so it keeps to one."""
     global _count, _pool
     before = _count, _pool
-    with ThreadPoolExecutor(threads) as pool, _libraries(len(sys.modules)).limit(limits=1):
+    with ThreadPoolExecutor(threads, _POOL_NAME) as pool, _libraries(len(sys.modules)).limit(limits=1):
         _count, _pool = threads, pool if threads > 1 else None
         try:
             yield
@@ -57,6 +60,6 @@ def lent() -> AbstractContextManager[Any]:
     return _libraries(len(sys.modules)).limit(limits=_count) if _count > 1 else nullcontext()
 
 
-def in_order(work: Callable[[Piece], Outcome], pieces: Iterable[Piece]) -> Iterator[Outcome]:
-    """`map`, on the budget's threads. `work` must not call this again."""
-    return _pool.map(work, pieces) if _pool else map(work, pieces)
+def in_order(work: Callable[[Piece], Outcome], pieces: Sequence[Piece]) -> Iterator[Outcome]:
+    """`map`, on the budget's threads; or, for a single piece or within one, on the caller's."""
+    return _pool.map(work, pieces) if _pool and count() > 1 and len(pieces) > 1 else map(work, pieces)

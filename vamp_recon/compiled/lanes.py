@@ -121,6 +121,8 @@ minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<",
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 exceeds = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _FLOATS))  # 1.0 or 0.0
 below_bits = _binary(_below_bits, types.int64)  # bit k is set where a[k] < b[k]
+evens = _binary(lambda builder, a, b: builder.shuffle_vector(a, b, ir.Constant(_INTS, list(range(0, 2 * WIDTH, 2)))))
+odds = _binary(lambda builder, a, b: builder.shuffle_vector(a, b, ir.Constant(_INTS, list(range(1, 2 * WIDTH, 2)))))
 count_below = _binary(lambda builder, a, b: builder.ctpop(_below_bits(builder, a, b)), types.int64)
 
 
@@ -178,15 +180,25 @@ def _loaded_pairs(builder: Any, table: Any, places: Any) -> list[Any]:
     return [_shuffle(builder, floats, range(side, 2 * WIDTH, 2)) for side in (0, 1)]
 
 
-@intrinsic
-def gather_pair(_: Any, array: Any, index: Any, offsets: Any) -> Any:
-    """array[index + int(offset)] and the element after it. Offsets lie in [0, 31), and all 32 places must exist."""
+def _gatherer(is_near: bool) -> Any:
+    @intrinsic
+    def gather(_: Any, array: Any, index: Any, offsets: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            table, places = (
+                _address(context, builder, values[0], values[1], 2 * WIDTH),
+                builder.fptosi(values[2], _INTS),
+            )
+            if context.enable_boundscheck and not is_near:
+                last = builder.zext(builder.extract_element(places, _INT(WIDTH - 1)), values[1].type)
+                _address(context, builder, values[0], builder.add(values[1], last), 2)
+            pairs = _permuted_pairs if is_near and "+avx512f" in context.codegen().magic_tuple()[2] else _loaded_pairs
+            return context.make_tuple(builder, signature.return_type, pairs(builder, table, places))
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        table = _address(context, builder, values[0], values[1], 2 * WIDTH)
-        gather = _permuted_pairs if "+avx512f" in context.codegen().magic_tuple()[2] else _loaded_pairs
-        return context.make_tuple(
-            builder, signature.return_type, gather(builder, table, builder.fptosi(values[2], _INTS))
-        )
+        return types.UniTuple(lanes, 2)(_FLAT, types.intp, lanes), emit
 
-    return types.UniTuple(lanes, 2)(_FLAT, types.intp, lanes), emit
+    return gather
+
+
+# array[index + int(offset)] and the element after it. The 32 places from `index` on must exist.
+gather_pair = _gatherer(is_near=True)  # for offsets in [0, 31)
+gather_far_pair = _gatherer(is_near=False)  # for any that rise from lane to lane

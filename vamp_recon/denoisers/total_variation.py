@@ -82,7 +82,7 @@ def proximal(channels: Array, weight: float, gains: list[float], steps: int) -> 
     pieces = [(start, min(start + _PIECE, x.shape[1])) for start in range(0, x.shape[1], _PIECE)]
 
     def on_pieces(work: object, *arguments: object) -> None:
-        list((threads.in_order if len(pieces) > 1 else map)(lambda piece: work(*arguments, *piece), pieces))  # type: ignore[operator]
+        list(threads.in_order(lambda piece: work(*arguments, *piece), pieces))  # type: ignore[operator]
 
     for step in range(steps):
         on_pieces(_primal, noisy, ahead, strides, scales, x)

@@ -1,10 +1,11 @@
 """What Cartesian and non-Cartesian MRI share: a sum over coils."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import iadd
 from typing import Self
 
 import numpy as np
@@ -86,13 +87,10 @@ class CoilOperator(Operator):
         return image
 
     def forward(self, x: Array) -> Array:
-        return np.stack([self._sample(self._coil_image(coil, x)) for coil in range(self.measurement_shape[0])])
+        return np.stack(list(self._by_coils(lambda coil: self._sample(self._coil_image(coil, x)))))
 
     def adjoint(self, y: Array) -> Array:
-        x = np.zeros(self.signal_shape, y.dtype)
-        for coil, samples in enumerate(y):
-            x += self._weigh(coil, self._spread(samples))
-        return x
+        return reduce(iadd, self._by_coils(lambda coil: self._weigh(coil, self._spread(y[coil]))))
 
     def normal(self, x: Array) -> Array:
         return self._summed(self._blur, x)
@@ -106,7 +104,7 @@ class CoilOperator(Operator):
         return self._blur_for(np.ones(self.measurement_shape[1]))
 
     def _summed(self, blur: Callable[[Array], Array], x: Array) -> Array:
-        total, coils = np.zeros_like(x), range(self.measurement_shape[0])
-        for image in threads.in_order(lambda coil: self._weigh(coil, blur(self._coil_image(coil, x))), coils):
-            total += image
-        return total
+        return reduce(iadd, self._by_coils(lambda coil: self._weigh(coil, blur(self._coil_image(coil, x)))))
+
+    def _by_coils(self, work: Callable[[int], Array]) -> Iterator[Array]:
+        return threads.in_order(work, range(self.measurement_shape[0]))

@@ -8,7 +8,7 @@ import numpy as np
 from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.footprints import back_project, back_project_fan, project, project_fan
+from vamp_recon.operators.footprints import back_project, back_project_fan, blank_columns, project, project_fan, run_up
 from vamp_recon.operators.tomograph import Tomograph, pieces
 from vamp_recon.space import Space
 
@@ -94,36 +94,38 @@ class Cone(Tomograph):
         return float(rows.min()), float(rows.max())
 
     def forward(self, x: Array) -> Array:
-        volume = np.ascontiguousarray(np.moveaxis(x.reshape(self._planes, *x.shape[-2:]), 0, -1), np.float32)
-        views = np.zeros((len(self.angles), self.columns, self.rows), np.float32)
+        signal, views = np.ascontiguousarray(x, np.float32), np.zeros(self.measurement_shape, np.float32)
 
         def work(some: slice) -> None:
-            (project if self._is_cone else project_fan)(volume, self._scanner, self._turns[some], views[some])
+            (project if self._is_cone else project_fan)(signal, self._scanner, self._turns[some], views[some])
+            views[some] *= self.slant * self.voxel
 
         list(threads.in_order(work, pieces(len(views))))
-        return np.multiply(views.swapaxes(1, 2), self.slant * self.voxel, dtype=x.dtype, order="C").reshape(
-            self.measurement_shape
-        )
+        return views.astype(x.dtype, copy=False)
 
     def adjoint(self, y: Array) -> Array:
-        return self._back_projected(
-            y.reshape(-1, self.rows, self.columns) * (self.slant * self.voxel), 1 + self._is_cone
-        )
+        return self._back_projected(y, self.slant * self.voxel, 1)
 
     def smeared(self, filtered: Array) -> Array:
         zoom = self.detector_distance / self.source_distance * self.voxel / self.pitch
-        return self._back_projected(filtered.reshape(-1, self.rows, self.columns), 2) / zoom**2
+        return self._back_projected(filtered, zoom**-2, 2)
 
-    def _back_projected(self, y: Array, power: int) -> Array:
-        views, (height, width) = np.ascontiguousarray(y.swapaxes(1, 2), np.float32), self.signal_shape[-2:]
-        volume = np.zeros((height, width, self._planes), np.float32)
+    def _back_projected(self, y: Array, weights: Array | float, fan_power: int) -> Array:
+        x, height = np.zeros(self.signal_shape, np.float32), self.signal_shape[-2]
+        if self._is_cone:
+            views = blank_columns(len(y) * self.columns, self.rows).reshape(len(y), self.columns, -1)
+            list(threads.in_order(lambda view: run_up(y[view] * weights, views[view]), range(len(y))))
+        else:
+            views = np.ascontiguousarray(y * weights, np.float32)
 
-        def work(band: slice) -> None:
-            arguments = views, self._scanner, self._turns, (height - 1) / 2 - band.start, volume[band]
-            back_project(*arguments) if self._is_cone else back_project_fan(*arguments, power)
+        def work(part: slice) -> None:
+            if self._is_cone:
+                back_project(views, self.rows, self._scanner, self._turns, x, part)
+            else:
+                back_project_fan(views, self._scanner, self._turns, (height - 1) / 2 - part.start, x[part], fan_power)
 
         list(threads.in_order(work, pieces(height)))
-        return np.ascontiguousarray(np.moveaxis(volume, -1, 0), y.dtype).reshape(self.signal_shape)
+        return x.astype(y.dtype, copy=False)
 
 
 class Fan(Cone):

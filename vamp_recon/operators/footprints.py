@@ -1,15 +1,31 @@
 """A distance-driven projector for fan and cone beam, and its exact adjoint.
 
-A voxel's shadow is a rectangle, which a detector pixel takes its share of. Volumes are (y, x, z) and views are
-(view, column, row), so that the planes and the rows run fastest. A fan has one of each. Lengths are in voxels, but on
-the detector in its pixels, counted from its edge.
+A voxel's shadow is a rectangle, which a detector pixel takes its share of. In the cone's kernels the planes and
+the detector's rows run fastest. Lengths are in voxels, but on the detector in its pixels, counted from its edge.
 """
+
+from typing import Any
 
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.compiled import helper, kernel
+from vamp_recon.compiled import helper, kernel, scratch
+from vamp_recon.compiled.lanes import (
+    WIDTH,
+    full,
+    gather_far_pair,
+    gather_pair,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    store,
+    truncate,
+)
+from vamp_recon.compiled.transpose import add_transposed, padded_length
 
+_BAND = 8  # rows of the volume that share one pass over the views
+_NEAR_STEP = 1.8  # up to which 16 steps stay within the reach of `gather_pair`
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
@@ -30,91 +46,135 @@ def _shadows(scanner: Array, cos: float, sin: float, up: float, power: int, colu
         density[j], zooms[j] = (zoom * zoom if power == 2 else zoom) * _HALF / half, zoom
 
 
-@helper
-def _resample(sums: Array, start: float, step: float, parts: Array, edges: Array) -> None:
-    """parts[n] = what lies between start + n step and the next such place, from running `sums`."""
-    top = np.float32(len(sums) - 2)
-    for n in range(len(parts) + 1):
-        place = min(max(start + np.float32(n) * step, _ZERO), top)
-        whole = np.uint32(place)
-        edges[n] = sums[whole] + (place - np.float32(whole)) * (sums[whole + np.uint32(1)] - sums[whole])
-    for n in range(len(parts)):
-        parts[n] = edges[n + 1] - edges[n]
+def blank_columns(count: int, length: int) -> Array:
+    """For running sums of `length` values each: a zero first, and enough after them to gather from."""
+    return np.zeros((count, padded_length(length + 1 + 2 * WIDTH)), np.float32)
 
 
-@helper
-def _run_up(values: Array, sums: Array) -> None:
-    """Running sums of each row, with the last repeated so that interpolation may look past it."""
-    for row in range(len(values)):
-        total = 0.0
-        for n in range(values.shape[1]):
-            total += values[row, n]
-            sums[row, n + 1] = total
-        sums[row, -1] = total
+def run_up(values: Array, sums: Array) -> None:
+    """Fill `blank_columns` with the running sums down each column of the values."""
+    _accumulate(totals := np.array(values, np.float32, order="C"))
+    add_transposed(totals, 0, sums, 1, *values.T.shape)
 
 
 @kernel
+def _accumulate(rows: Array) -> None:
+    """np.cumsum would take one column at a time."""
+    for row in range(1, len(rows)):
+        for at in range(rows.shape[1]):
+            rows[row, at] += rows[row - 1, at]
+
+
 def project(volume: Array, scanner: Array, turns: Array, views: Array) -> None:
-    """`scanner` is (S, D/pitch, centre column, centre row, the volume's floor); `turns` is (views, cos and sin)."""
-    height, width, planes = volume.shape
-    columns, rows = views.shape[1:]
-    shadows, sums = np.empty((4, width), np.float32), np.zeros((width, planes + 2), np.float32)
-    parts, edges = np.empty(rows, np.float32), np.empty(rows + 1, np.float32)
-    for i in range(height):
-        _run_up(volume[i], sums)
-        for view in range(len(views)):
-            _shadows(scanner, turns[view, 0], turns[view, 1], (height - 1) / 2 - i, 2, columns, shadows)
+    """Add to (views, rows, columns). `scanner` is (S, D/pitch, centre column, centre row, the volume's floor)."""
+    (planes, height, width), (count, rows, columns) = volume.shape, views.shape
+    sideways = np.zeros((count, columns, padded_length(rows)), np.float32)
+    for top in range(0, height, _BAND):
+        band = volume[:, top : top + _BAND].reshape(planes, -1)
+        run_up(band, sums := blank_columns(band.shape[1], planes))
+        _project(sums.reshape(-1, width, sums.shape[1]), planes, scanner, turns, (height - 1) / 2 - top, sideways)
+    for view, turned in zip(views, sideways, strict=True):
+        add_transposed(turned, 0, view, 0, rows, columns)
+
+
+def back_project(sums: Array, rows: int, scanner: Array, turns: Array, volume: Array, part: slice) -> None:
+    """The adjoint, from (views, columns, running sums of `rows`), added to a part of the volume's second axis."""
+    planes, height, width = volume.shape
+    for top in range(height)[part][::_BAND]:
+        shape = len(range(height)[top : part.stop][:_BAND]), width, padded_length(planes)
+        (band := scratch("band", shape[0] * width * shape[2]).reshape(shape))[:] = 0
+        _back_project(sums, rows, scanner, turns, (height - 1) / 2 - top, band)
+        add_transposed(band.reshape(-1, shape[2]), 0, volume.reshape(planes, -1), top * width, planes, shape[0] * width)
+
+
+@helper
+def _interpolated(sums: Array, at: int, offsets: Any, is_near: bool) -> Any:
+    left, right = gather_pair(sums, at, offsets) if is_near else gather_far_pair(sums, at, offsets)
+    return left + (offsets - truncate(offsets)) * (right - left)
+
+
+@helper
+def _parts(sums: Array, at: int, length: int, start: float, step: float) -> Any:
+    """Lane n gets what lies between start + n step and the next such place, from the running sums that begin `at`."""
+    first = min(int(max(start, 0)), length)
+    lower, most = full(start - np.float32(first)) + lane_numbers() * full(step), full(length - first)
+    lower, upper = minimum(maximum(lower, full(0)), most), minimum(maximum(lower + full(step), full(0)), most)
+    return _interpolated(sums, at + first, upper, step < _NEAR_STEP) - _interpolated(
+        sums, at + first, lower, step < _NEAR_STEP
+    )
+
+
+@helper
+def _add_scaled(source: Array, start: int, share: float, target: Array, to: int, count: int) -> None:
+    for at in range(0, count, WIDTH):
+        store(target, to + at, load(target, to + at) + full(share) * load(source, start + at))
+
+
+@kernel
+def _project(band: Array, planes: int, scanner: Array, turns: Array, top: float, views: Array) -> None:
+    (height, width, length), (columns, rows), sums, bins = (
+        band.shape,
+        views.shape[1:],
+        band.reshape(-1),
+        views.reshape(-1),
+    )
+    shadows, parts = np.empty((4, width), np.float32), np.empty(rows, np.float32)
+    for view in range(len(views)):
+        for i in range(height):
+            _shadows(scanner, turns[view, 0], turns[view, 1], top - i, 2, columns, shadows)
             for j in range(width):
-                left, right, density, zoom = shadows[0, j], shadows[1, j], shadows[2, j], shadows[3, j]
-                if left < right:
-                    _resample(sums[j], -scanner[3] / zoom - scanner[4], _ONE / zoom, parts, edges)
-                column = np.uint32(left)
+                left, right, density, step = shadows[0, j], shadows[1, j], shadows[2, j], _ONE / shadows[3, j]
+                for row in range(0, rows * (left < right), WIDTH):
+                    start = (np.float32(row) - scanner[3]) * step - scanner[4]
+                    store(parts, row, _parts(sums, (i * width + j) * length, planes, start, step))
+                column = np.int64(left)
                 while left < right:
                     edge = min(np.float32(column) + _ONE, right)
-                    share = (edge - left) * density
-                    for row in range(rows):
-                        views[view, column, row] += share * parts[row]
-                    left, column = edge, column + np.uint32(1)
+                    _add_scaled(parts, 0, (edge - left) * density, bins, (view * columns + column) * rows, rows)
+                    left, column = edge, column + 1
 
 
 @kernel
-def back_project(views: Array, scanner: Array, turns: Array, top: float, volume: Array) -> None:
-    """The adjoint, added to a band of the volume whose first row is at height `top`."""
-    height, width, planes = volume.shape
-    columns, rows = views.shape[1:]
-    shadows, sums = np.empty((4, width), np.float32), np.zeros((columns, rows + 2), np.float32)
-    mixed, parts, edges = np.empty(rows + 2, np.float32), np.empty(planes, np.float32), np.empty(planes + 1, np.float32)
+def _back_project(views: Array, rows: int, scanner: Array, turns: Array, top: float, band: Array) -> None:
+    (height, width, planes), (columns, length), sums, voxels = (
+        band.shape,
+        views.shape[1:],
+        views.reshape(-1),
+        band.reshape(-1),
+    )
+    shadows, mixed = np.empty((4, width), np.float32), np.zeros(length, np.float32)
     for view in range(len(views)):
-        _run_up(views[view], sums)
         for i in range(height):
             _shadows(scanner, turns[view, 0], turns[view, 1], top - i, 2, columns, shadows)
             for j in range(width):
                 left, right, density, zoom = shadows[0, j], shadows[1, j], shadows[2, j], shadows[3, j]
                 if left >= right:
                     continue
-                column = np.uint32(left)
-                mixed[:] = 0
+                for row in range(0, rows + 1, WIDTH):
+                    store(mixed, row, full(0))
+                column = np.int64(left)
                 while left < right:
                     edge = min(np.float32(column) + _ONE, right)
-                    for row in range(rows + 2):
-                        mixed[row] += (edge - left) * sums[column, row]
-                    left, column = edge, column + np.uint32(1)
-                _resample(mixed, scanner[3] + scanner[4] * zoom, zoom, parts, edges)
-                for plane in range(planes):
-                    volume[i, j, plane] += density / zoom * parts[plane]
+                    _add_scaled(
+                        sums, (view * columns + column) * length, (edge - left) * density / zoom, mixed, 0, rows + 1
+                    )
+                    left, column = edge, column + 1
+                for plane in range(0, planes, WIDTH):
+                    at, start = (i * width + j) * planes + plane, scanner[3] + (scanner[4] + np.float32(plane)) * zoom
+                    store(voxels, at, load(voxels, at) + _parts(mixed, 0, rows, start, zoom))
 
 
 @kernel
 def project_fan(image: Array, scanner: Array, turns: Array, views: Array) -> None:
     """A shadow is a step up and a step down, so its width costs nothing. Each step has a size and a moment."""
-    (height, width), columns = image.shape[:2], views.shape[1]
+    (height, width), columns = image.shape, views.shape[1]
     shadows = np.empty((4, width), np.float32)
     for view in range(len(views)):
         steps = np.zeros((columns + 1, 4))
         for i in range(height):
             _shadows(scanner, turns[view, 0], turns[view, 1], (height - 1) / 2 - i, 1, columns, shadows)
             for j in range(width):
-                size = np.float64(shadows[2, j] * image[i, j, 0])
+                size = np.float64(shadows[2, j] * image[i, j])
                 for end in range(2):
                     column = np.uint32(shadows[end, j])
                     steps[column, 2 * end] += size
@@ -122,24 +182,24 @@ def project_fan(image: Array, scanner: Array, turns: Array, views: Array) -> Non
         level = 0.0
         for at in range(columns):
             rise = steps[at, 0] - steps[at, 2]
-            views[view, at, 0] = level + (at + 1) * rise - (steps[at, 1] - steps[at, 3])
+            views[view, at] = level + (at + 1) * rise - (steps[at, 1] - steps[at, 3])
             level += rise
 
 
 @kernel
 def back_project_fan(views: Array, scanner: Array, turns: Array, top: float, image: Array, power: int) -> None:
     """The adjoint, from each view's integral, which is a line over each column. `power` is that of the zoom."""
-    (height, width), columns = image.shape[:2], views.shape[1]
+    (height, width), columns = image.shape, views.shape[1]
     shadows, lines = np.empty((4, width), np.float32), np.zeros((columns + 1, 2))
     for view in range(len(views)):
         total = 0.0
         for at in range(columns):
-            lines[at, 0], lines[at, 1] = total - at * np.float64(views[view, at, 0]), views[view, at, 0]
-            total += views[view, at, 0]
+            lines[at, 0], lines[at, 1] = total - at * np.float64(views[view, at]), views[view, at]
+            total += views[view, at]
         lines[columns, 0] = total
         for i in range(height):
             _shadows(scanner, turns[view, 0], turns[view, 1], top - i, power, columns, shadows)
             for j in range(width):
                 left, right = np.uint32(shadows[0, j]), np.uint32(shadows[1, j])
                 below = lines[left, 0] + lines[left, 1] * shadows[0, j]
-                image[i, j, 0] += shadows[2, j] * (lines[right, 0] + lines[right, 1] * shadows[1, j] - below)
+                image[i, j] += shadows[2, j] * (lines[right, 0] + lines[right, 1] * shadows[1, j] - below)

@@ -57,9 +57,9 @@ class Mri(CoilOperator):
         axes = [axis for axis in self.axes if np.diff(density, axis=axis).any()] or self.axes[:1]
 
         def blur(image: Array) -> Array:
-            grid = scipy.fft.fftn(image, axes=axes, overwrite_x=True)
+            grid = scipy.fft.fftn(image, axes=axes, overwrite_x=True, workers=threads.count())
             grid *= density
-            return scipy.fft.ifftn(grid, axes=axes, overwrite_x=True)
+            return scipy.fft.ifftn(grid, axes=axes, overwrite_x=True, workers=threads.count())
 
         return blur
 

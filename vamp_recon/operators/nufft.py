@@ -1,5 +1,6 @@
 """Non-Cartesian MRI, through finufft."""
 
+import threading
 from collections.abc import Callable
 from math import prod
 from typing import Any
@@ -40,11 +41,11 @@ class Nufft(CoilOperator):
             )
         self._cycles = points[self.mask.ravel()] / shape
         self.frequency = np.linalg.norm(self._cycles, axis=1)
-        self._plans: dict[tuple[int, np.dtype[Any]], Any] = {}
+        self._plans: dict[tuple[int, np.dtype[Any], str], Any] = {}
 
     def _execute(self, kind: int, values: Array) -> Array:
         """A type 1 (points to grid) or type 2 (grid to points) transform."""
-        if (kind, values.dtype) not in self._plans:
+        if (key := (kind, values.dtype, threading.current_thread().name)) not in self._plans:  # each has its work space
             import finufft
 
             # finufft refuses an accuracy finer than the rounding of a point's position on the grid.
@@ -53,8 +54,8 @@ class Nufft(CoilOperator):
             # One thread: with more, type 1 adds in an order that varies from run to run.
             plan = finufft.Plan(kind, self.image_shape, eps=accuracy, isign=sign, dtype=values.dtype, nthreads=1)
             plan.setpts(*np.ascontiguousarray(2 * np.pi * self._cycles.T, values.real.dtype))
-            self._plans[kind, values.dtype] = plan
-        return self._plans[kind, values.dtype].execute(np.ascontiguousarray(values)) / prod(self.image_shape) ** 0.5
+            self._plans[key] = plan
+        return self._plans[key].execute(np.ascontiguousarray(values)) / prod(self.image_shape) ** 0.5
 
     def _sample(self, image: Array) -> Array:
         return self._execute(2, image)
@@ -71,11 +72,14 @@ class Nufft(CoilOperator):
         doubled, strengths = (2 * rows, 2 * columns), squares.astype(complex)
         spread = finufft.nufft2d1(down, across, strengths, doubled, eps=1e-8, isign=1, nthreads=1)
         spectrum = scipy.fft.fft2(np.fft.ifftshift(spread)).real / (rows * columns)
+        single = spectrum.astype(np.float32)
 
         def blur(image: Array) -> Array:
             grid = scipy.fft.fft(scipy.fft.fft(image, 2 * rows, axis=0), 2 * columns, overwrite_x=True)
-            np.multiply(grid, spectrum, out=grid, dtype=grid.dtype)
-            return scipy.fft.ifft(scipy.fft.ifft(grid, overwrite_x=True)[:, :columns], axis=0)[:rows]
+            grid *= single if is_single(grid.dtype) else spectrum
+            return scipy.fft.ifft(scipy.fft.ifft(grid, overwrite_x=True)[:, :columns], axis=0, overwrite_x=True)[
+                :rows
+            ].copy()
 
         return blur
 

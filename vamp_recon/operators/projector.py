@@ -12,8 +12,9 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.compiled import helper, kernel, scratch
 from vamp_recon.compiled.lanes import WIDTH, full, gather_pair, lane_numbers, load, maximum, store, truncate
+from vamp_recon.compiled.transpose import add_transposed, padded_length
 
-MARGIN = 2 * WIDTH  # zeros at each end of a row, here and in the sinograms that are passed in
+MARGIN = 2 * WIDTH  # zeros at each end of a view
 _PHASES = 16
 _BAND = 128  # image rows that stay in cache while every view passes over them
 _GROUP = 6  # views that are added to a row while it is in the nearest cache
@@ -21,9 +22,8 @@ _RUN = 4 * WIDTH  # pixels that are summed at once
 _POINT = 32  # fraction bits of a position. Stepping in integers leaves the vector units to the pixels
 
 
-def padded_length(length: int) -> int:
-    """An odd number of cache lines, so that a column's values do not evict each other."""
-    return (-(-length // WIDTH) + 2 * MARGIN // WIDTH | 1) * WIDTH
+def blank_sinogram(views: int, detectors: int) -> Array:
+    return np.zeros((views, padded_length(detectors + 2 * MARGIN)), np.float32)
 
 
 def bands(rows: int) -> list[slice]:
@@ -33,7 +33,7 @@ def bands(rows: int) -> list[slice]:
 
 def _buffers(rows: int, columns: int) -> tuple[Array, Array]:
     """For a band, whose rows lie amid enough zeros to be shifted; and for the sums of its rows."""
-    stride = padded_length(columns + rows + _RUN)
+    stride = padded_length(columns + rows + _RUN + 2 * MARGIN)
     band = scratch("band", (rows + 1) * stride).reshape(-1, stride)
     band[:] = 0
     return band, scratch("phases", _GROUP * _PHASES * stride).reshape(-1, stride)
@@ -45,7 +45,7 @@ def project(image: Array, transposed: bool, geometry: Array, sinogram: Array) ->
     for rows in bands(height):
         band, sums = _buffers(rows.stop - rows.start, width)
         if transposed:
-            _add_transposed(image, rows.start, band[1:], 0, len(band) - 1, width)
+            add_transposed(image, rows.start, band[1:], 0, len(band) - 1, width)
         else:
             band[1:, :width] = image[rows]
         _project(band, rows.start, width, geometry, sums[0], sinogram)
@@ -56,25 +56,9 @@ def back_project(sinogram: Array, geometry: Array, image: Array, transposed: boo
     band, lines = _buffers(rows.stop - rows.start, width := image.shape[not transposed])
     _back_project(sinogram, geometry, rows.start, width, lines, band[1:])
     if transposed:
-        _add_transposed(band[1:], 0, image, rows.start, width, len(band) - 1)
+        add_transposed(band[1:], 0, image, rows.start, width, len(band) - 1)
     else:
         image[rows] += band[1:, :width]
-
-
-@kernel
-def _add_transposed(source: Array, skipped: int, target: Array, start: int, rows: int, columns: int) -> None:
-    """target[i, start + j] += source[j, skipped + i]. In tiles, it is many times as quick as NumPy."""
-    tile = np.empty((WIDTH, _BAND), np.float32)
-    for left in range(0, columns, _BAND):
-        across = min(_BAND, columns - left)
-        for top in range(0, rows, WIDTH):
-            down = min(WIDTH, rows - top)
-            for j in range(across):
-                for i in range(down):
-                    tile[i, j] = source[left + j, np.uint64(skipped + top + i)]
-            for i in range(down):
-                for j in range(across):
-                    target[top + i, np.uint64(start + left + j)] += tile[i, j]
 
 
 @helper

@@ -10,7 +10,7 @@ import numpy as np
 from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
-from vamp_recon.operators.projector import MARGIN, back_project, bands, padded_length, project
+from vamp_recon.operators.projector import MARGIN, back_project, bands, blank_sinogram, project
 from vamp_recon.operators.tomograph import Tomograph, pieces
 from vamp_recon.space import Space
 
@@ -72,26 +72,23 @@ class Radon(Tomograph):
         self._by_slices(self._adjoint, y, x)
         return x.astype(y.dtype, copy=False)
 
-    def _by_slices(self, apply: Callable[[Array, Array, bool], None], source: Array, target: Array) -> None:
+    @staticmethod
+    def _by_slices(apply: Callable[[Array, Array], None], source: Array, target: Array) -> None:
         """Threads share the slices of a volume, or else the work on the one slice."""
-        if source.ndim == 2:
-            return apply(source, target, True)
-        list(threads.in_order(lambda at: apply(source[at], target[at], False), range(len(source))))
-        return None
+        sources, targets = (each.reshape(-1, *each.shape[-2:]) for each in (source, target))
+        list(threads.in_order(lambda at: apply(sources[at], targets[at]), range(len(sources))))
 
-    def _forward(self, x: Array, y: Array, is_shared: bool) -> None:
+    def _forward(self, x: Array, y: Array) -> None:
         for views, geometry, transposed in self._families:
-            sums = np.zeros((len(geometry), padded_length(self.columns)), np.float32)
-            work = partial(_project, x, transposed, geometry, sums)
-            list(threads.in_order(work, pieces(len(sums))) if is_shared else map(work, [slice(None)]))
+            sums = blank_sinogram(len(geometry), self.columns)
+            list(threads.in_order(partial(_project, x, transposed, geometry, sums), pieces(len(sums))))
             y[views] = sums[:, MARGIN : MARGIN + self.columns] * self._path[views]
 
-    def _adjoint(self, y: Array, x: Array, is_shared: bool) -> None:
+    def _adjoint(self, y: Array, x: Array) -> None:
         for views, geometry, transposed in self._families:
-            weighted = np.zeros((len(geometry), padded_length(self.columns)), np.float32)
+            weighted = blank_sinogram(len(geometry), self.columns)
             weighted[:, MARGIN : MARGIN + self.columns] = y[views] * self._path[views]
-            work = partial(back_project, weighted, geometry, x, transposed)
-            list((threads.in_order if is_shared else map)(work, bands(x.shape[transposed])))
+            list(threads.in_order(partial(back_project, weighted, geometry, x, transposed), bands(x.shape[transposed])))
 
 
 def _project(image: Array, transposed: bool, geometry: Array, sums: Array, views: slice) -> None:

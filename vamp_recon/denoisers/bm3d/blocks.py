@@ -5,6 +5,7 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.compiled import aligned_zeros, kernel, scratch
 from vamp_recon.compiled.lanes import WIDTH, full, load, load_one, store
+from vamp_recon.compiled.transpose import SQUARE, transpose_block
 from vamp_recon.denoisers.bm3d.geometry import BIOR, BLOCK, DCT, KAISER
 from vamp_recon.denoisers.bm3d.groups import as_table, filter_groups
 
@@ -68,11 +69,9 @@ def _transform_columns(tile: Array, stride: int, table: Array, spectra: Array) -
 def _restore_columns(
     sums: Array, weights: Array, stride: int, table: Array, window: Array, numerator: Array, denominator: Array
 ) -> None:
-    by_frequency = np.empty(BLOCK * WIDTH, np.float32)
+    by_frequency = np.empty(2 * SQUARE, np.float32)
     for position in range(0, sums.size // BLOCK, WIDTH):
-        for lane in range(WIDTH):
-            for frequency in range(BLOCK):
-                by_frequency[WIDTH * frequency + lane] = sums[BLOCK * (position + lane) + frequency]
+        transpose_block(sums, BLOCK * position, WIDTH, 3, by_frequency)
         covering = full(0.0)
         for column in range(BLOCK):
             covering = covering + load_one(window, column) * load(weights, position + BLOCK - column)

@@ -5,6 +5,7 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.compiled import aligned_zeros, kernel, scratch
 from vamp_recon.compiled.lanes import WIDTH, full, load, load_one, store
+from vamp_recon.compiled.transpose import SQUARE, transpose_block
 from vamp_recon.denoisers.bm3d.geometry import BLOCK, CUBE, CUBE_DCT, CUBE_HAAR
 from vamp_recon.denoisers.bm3d.groups import as_table, filter_groups
 
@@ -49,11 +50,9 @@ def _transform_sections(tile: Array, section: Array, table: Array, spectra: Arra
 def _restore_sections(
     sums: Array, weights: Array, section: Array, table: Array, numerator: Array, denominator: Array
 ) -> None:
-    by_frequency = np.empty(WIDTH * WIDTH, np.float32)
+    by_frequency = np.empty(2 * SQUARE, np.float32)
     for position in range(0, sums.size // WIDTH, WIDTH):
-        for lane in range(WIDTH):
-            for frequency in range(WIDTH):
-                by_frequency[WIDTH * frequency + lane] = sums[WIDTH * (position + lane) + frequency]
+        transpose_block(sums, WIDTH * position, WIDTH, 4, by_frequency)
         covering = full(0.0)
         for column in range(CUBE):
             covering = covering + load(weights, position + BLOCK - column)
