@@ -209,3 +209,20 @@ def test_a_virtual_dataset_whose_source_has_moved_with_it(rng):
 def test_angles_that_are_all_zero_are_refused(rng):
     with pytest.raises(vr.InputError, match="angle"):
         imported(exchange(rng, SINOGRAM[:, None], 0 * DEGREES))
+
+
+def test_counts_below_the_dark_level_or_missing_leave_finite_line_integrals(rng):
+    fields = exchange(rng, SINOGRAM[:, None], DEGREES)
+    clean = imported(fields)[0].y.squeeze()
+    fields["data"] = fields["data"].astype("f4")
+    fields["data"][7, 0, 30], fields["data"][20, 0, 25] = fields["data_dark"].min() - 50, np.nan
+    Path("a.h5").unlink()
+    problem, said = imported(fields)
+    y = problem.y.squeeze()
+    assert "1 count(s) below the dark level" in said and np.isfinite(y).all() and y[7, 30] > clean.max() + 2
+    assert y[20, 25] == pytest.approx(clean[20, [24, 26]].mean(), abs=1e-3)
+
+
+def test_fine_structure_in_a_quiet_sinogram_is_no_zinger():
+    with vr.ProblemFile(Path(__file__).parents[1] / "sample_data" / "ct.h5") as file:
+        assert not Preparer(vr.Settings())(file.problem()).notes

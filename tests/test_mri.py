@@ -80,6 +80,14 @@ def test_a_second_set_of_maps_is_used_only_where_the_field_folds_over(rng):
         assert nmse_db(abs(result.x), np.linalg.norm(images, axis=0)) < -24
 
 
+@pytest.mark.parametrize(("coils", "sigma"), [(4, 0.1), (8, 0.2)])
+def test_heavy_noise_is_not_taken_for_fold_over(rng, coils, sigma):
+    y = scanned(rng, HEAD, coils, sigma) * lines(48, 2, 24)
+    found, given = solved(y), solved(y, maps=coil_maps(HEAD.shape, coils))
+    assert not any("second set" in note for note in found.notes)
+    assert nmse_db(abs(found.x), HEAD) < nmse_db(abs(given.x), HEAD) + 1
+
+
 def test_many_coils_are_compressed_at_little_cost(rng):
     y = scanned(rng, HEAD, 24, 0.02) * lines(48, 3)
     few, many = solved(y), solved(y, vr.Settings(corrections=("whiten",)))

@@ -26,6 +26,10 @@ class Field(ABC):
     def read_stored(self, index: Any) -> Array:
         """Part of the value, indexed along the stored axes."""
 
+    def part(self, index: tuple[Any, ...]) -> Array:
+        """Part of the value, with an index for each of its axes."""
+        return self.read_stored(index[::-1]).T if self.reversed else self.read_stored(index)
+
     def read(self, item: int | None = None) -> Array:
         """All of the value, or one index of its leading axis."""
         count = self.size if item is None else self.size // self.shape[0]

@@ -27,7 +27,7 @@ def part_of(field: Field, index: tuple[slice | Array, ...]) -> Array:
         for each, length in zip(index[len(index) - field.ndim :], field.shape, strict=True)
     )
     rising = tuple(each if isinstance(each, slice) else np.unique(each).tolist() for each in index)
-    values = field.read_stored(rising[::-1]).T if field.reversed else field.read_stored(rising)
+    values = field.part(rising)
     for axis, each in enumerate(index):
         if not isinstance(each, slice):
             values = values.take(np.unique(each, return_inverse=True)[1], axis)

@@ -8,12 +8,11 @@ from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.ct.sinogram import (
-    LEAST_COLUMNS,
-    LEAST_VIEWS,
     air_levels,
     bad_columns,
     beam_drift,
     bridge_columns,
+    shows_faults,
     zingers,
 )
 from vamp_recon.operators.tomograph import is_full_turn
@@ -31,13 +30,12 @@ class Axis:
 
 def without_faults(sinogram: Array, is_parallel: bool) -> Array:
     """For the search alone, which zingers, bad columns and a changing beam would each pull aside."""
-    if len(sinogram) < LEAST_VIEWS or sinogram.shape[1] < LEAST_COLUMNS:
+    if not shows_faults(sinogram):
         return sinogram
-    bad = bad_columns(sinogram, (sinogram.shape[1] - 1) / 2)
-    sinogram = bridge_columns(sinogram, bad) if 0 < bad.mean() < 0.25 else sinogram
+    sinogram = bridge_columns(sinogram, bad_columns(sinogram, (sinogram.shape[1] - 1) / 2))
     sinogram = np.where(*zingers(sinogram), sinogram)
     drift = beam_drift(sinogram, is_parallel)
-    return sinogram if drift is None or None in air_levels(sinogram - drift[:, None]) else sinogram - drift[:, None]
+    return sinogram if drift is None else sinogram - drift[:, None]
 
 
 def _view_at(sinogram: Array, angles: Array, angle: float) -> Array:

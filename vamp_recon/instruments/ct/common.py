@@ -1,7 +1,7 @@
 """What the three CT kinds share: their fields, their traits, and their noise."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,8 +84,7 @@ def _counting(scan: Scan, photons: Photons) -> Scan:
         raise InputError("/noise_model is photons, so CT needs /flat: the counts without the sample, all above 0")
     if scan.likelihood.variance is not None:
         return scan
-    shared = {each.name: getattr(scan.likelihood, each.name) for each in fields(scan.likelihood)}
-    likelihood = Transmission(**shared, flat=photons.flat, unit=scan.unit)
+    likelihood = Transmission(**vars(scan.likelihood), flat=photons.flat, unit=scan.unit)
     values, weights = likelihood.pseudo_data(scan.y)
     assert isinstance(scan.operator, Tomograph)
     return replace(scan, likelihood=replace(likelihood, bound=_estimate_noise(scan.operator, values * weights)))

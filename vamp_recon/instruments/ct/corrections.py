@@ -12,7 +12,6 @@ from vamp_recon.errors import listed
 from vamp_recon.instruments.base import Correction
 from vamp_recon.instruments.ct import sinogram
 from vamp_recon.instruments.ct.rings import StripeFilter
-from vamp_recon.instruments.ct.sinogram import LEAST_COLUMNS, LEAST_VIEWS
 from vamp_recon.instruments.outliers import left_out
 from vamp_recon.operators.cone import Cone
 from vamp_recon.operators.tomograph import Tomograph
@@ -30,9 +29,8 @@ def _on_sinograms(correct: Callable[[Scan, Tomograph, Array], Outcome]) -> Calla
     def checked(scan: Scan) -> Outcome:
         scanner = scan.operator
         assert isinstance(scanner, Tomograph)
-        if scan.y.dtype.kind == "c" or len(scanner.angles) < LEAST_VIEWS or scanner.columns < LEAST_COLUMNS:
-            return None
-        return correct(scan, scanner, scanner.as_stack(scan.y))
+        stack = scanner.as_stack(scan.y)
+        return correct(scan, scanner, stack) if stack.dtype.kind != "c" and sinogram.shows_faults(stack) else None
 
     return checked
 
@@ -40,7 +38,6 @@ def _on_sinograms(correct: Callable[[Scan, Tomograph, Array], Outcome]) -> Calla
 @_on_sinograms
 def _leave_out_bad_columns(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
     bad = np.array([sinogram.bad_columns(row, scanner.centre) for row in stack])
-    bad[bad.mean(axis=1) >= 0.25] = False
     if not bad.any():
         return None
     y = np.array([sinogram.bridge_columns(row, own) if own.any() else row for row, own in zip(stack, bad, strict=True)])
@@ -71,8 +68,6 @@ def _steady_the_beam(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
     if scanner.is_offset or (drift := sinogram.beam_drift(stack.mean(axis=0), not isinstance(scanner, Cone))) is None:
         return None
     steadied = stack - drift[:, None].astype(stack.dtype)
-    if None in sinogram.air_levels(steadied.mean(axis=0)):
-        return None
     size, view = np.ptp(drift) * scan.unit, np.argmax(abs(drift))
     note = f"evened out a beam whose strength changed by {size:.3g} in the line integrals, most at view {view}"
     return replace(scan, y=scanner.from_stack(steadied)), note

@@ -13,6 +13,10 @@ _WILD_SHARES = 0.05, 0.3  # of the sinogram's range, downwards and upwards
 _NEIGHBOURS = 7  # columns in the running median that a column is compared with
 
 
+def shows_faults(sinogram: Array) -> bool:
+    return sinogram.shape[-2] >= LEAST_VIEWS and sinogram.shape[-1] >= LEAST_COLUMNS
+
+
 def roughness(values: Array) -> float:
     """The variance of white noise along the last axis, from the median size of fourth differences."""
     return float((_MAD_TO_SIGMA * np.median(abs(np.diff(values, 4)))) ** 2 / 70)
@@ -31,7 +35,8 @@ def bad_columns(sinogram: Array, centre: float) -> Array:
     columns = np.arange(len(suspect))
     mirrored = np.interp(2 * centre - columns, columns, np.convolve(suspect, np.ones(3), "same"), 0, 0) > 0
     varies = np.mean(np.ptp(sinogram, axis=0) > 0) > 0.99 * np.mean(~stuck) and not stuck.all()
-    return (suspect & ~mirrored) | (stuck & varies & (scatter > 0))
+    bad = (suspect & ~mirrored) | (stuck & varies & (scatter > 0))
+    return bad & (bad.mean() < 0.25)  # so many would be the sample's own doing
 
 
 def bridge_columns(sinogram: Array, bad: Array) -> Array:
@@ -54,6 +59,8 @@ def zingers(sinogram: Array) -> tuple[Array, Array]:
     # Where few photons arrive, the noise is stronger.
     wild[places] = abs(beyond[places]) > _WILD_LOCALLY * neighbours(abs(beyond), places, (2, 4))[:, -6]
     wild &= abs(beyond) > 2 * walls
+    for lag in (-3, -2, 2, 3):  # and fine structure goes the other way too, close by
+        wild &= beyond * (beyond + 2 * np.roll(beyond, lag, axis=1)) > 0
     wild[:, [0, -1]] &= sinogram[:, [0, -1]] < -_WILD_SCATTERS * scatter  # the sample may end there
     for sign in (1, -1):
         if (own := wild & (sign * beyond > 0)).any() and np.mean(
@@ -99,17 +106,18 @@ def air_offset(sinogram: Array, levels: list[float | None]) -> Array:
 
 
 def beam_drift(sinogram: Array, is_parallel: bool) -> Array | None:
-    """For each view, what a change in the beam has added to it, if both ends of the detector show one alike."""
+    """For each view, what a change in the beam has added to it, if both ends of the detector are air and show it."""
     left, right = (ends - np.median(ends) for ends in _ends(sinogram))
     drift = np.where(abs(left) < abs(right), left, right)  # the sample may reach one end
     apart = _MAD_TO_SIGMA * np.median(abs(left - right)) + 1e-3 * float(np.ptp(sinogram))
     if drift.std() < 1.5 * apart:
         return None
     totals = sinogram.mean(axis=1)
-    if not is_parallel:
-        return np.asarray(drift)
-    # In parallel beam every view has the same total, which tells the drift with far less noise.
-    return np.asarray(totals - np.median(totals - drift)) if (totals - drift).std() < 0.7 * totals.std() else None
+    if is_parallel:  # every view then has the same total, which tells the drift with far less noise
+        if (totals - drift).std() >= 0.7 * totals.std():
+            return None
+        drift = totals - np.median(totals - drift)
+    return None if None in air_levels(sinogram - drift[:, None]) else np.asarray(drift)
 
 
 def sample_radius(sinogram: Array, centre: float) -> float:

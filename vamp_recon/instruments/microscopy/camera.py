@@ -1,6 +1,6 @@
 """A camera behind a blur: its hot pixels, its noise, and its photon counts."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy.fft
@@ -95,5 +95,7 @@ def counting(scan: Scan, photons: Photons) -> Scan:
     scan = replace(scan, y=scan.y - offset, notes=(*scan.notes, note))
     if scan.likelihood.variance is not None:
         return scan
-    shared = {each.name: getattr(scan.likelihood, each.name) for each in fields(scan.likelihood)}
-    return replace(scan, likelihood=Emission(**shared, gain=gain, dark_level=max(offset - silent, 0), unit=scan.unit))
+    return replace(
+        scan,
+        likelihood=Emission(**vars(scan.likelihood), gain=gain, dark_level=max(offset - silent, 0), unit=scan.unit),
+    )

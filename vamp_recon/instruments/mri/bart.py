@@ -28,7 +28,7 @@ def _space_axes(field: Field) -> list[int]:
 
 def _arranged(field: Field, space: list[int], is_series: bool) -> Array:
     """(items, frames, sets, coils, *space). Items are all of BART's other axes, with the last slowest."""
-    values = (field.read_stored(()).T if field.reversed else field.read_stored(())).reshape(_lengths(field), order="F")
+    values = field.part(()).reshape(_lengths(field), order="F")
     if any(values.shape[axis] > 1 for axis in range(3) if axis not in space):
         raise InputError(f"{field.name} has dimensions {field.shape}, but the scan lies along axes {space}")
     named = [*[_TIME] * is_series, _SETS, _COILS, *space]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vamp_recon.instruments.base import Fields, Instrument, Simulation
+from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.mri import arrays, bart, coils, fastmri, ismrmrd, reading
 from vamp_recon.instruments.request import Request, is_cfl
 from vamp_recon.instruments.simulation import Design
@@ -67,15 +67,4 @@ def import_from(request: Request) -> Fields | None:
     return arrays.read_kspace(root, request)
 
 
-INSTRUMENT = Instrument(
-    reading.mri,
-    traits,
-    coils.CORRECTIONS,
-    coils.estimate_noise,
-    coils.noise_in,
-    noise_shows=True,
-    simulations={"mri": Simulation(simulate, 0.25, stored_as=np.complex64)},
-    import_from=import_from,
-    pose=coils.unfold,
-    maps_of=coils.maps_of,
-)
+INSTRUMENT = replace(coils.instrument("mri", reading.mri, traits, simulate), import_from=import_from)

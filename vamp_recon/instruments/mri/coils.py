@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.instruments.base import Correction
+from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
 from vamp_recon.instruments.mri.spikes import leave_out_spikes, leave_out_zeros
 from vamp_recon.instruments.noise_floor import noise_floor
+from vamp_recon.instruments.reading import Context, Reading
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.recon.scan import Scan, Traits
@@ -137,3 +139,22 @@ def simulated_maps(design: Design) -> Array | None:
         [np.exp((-1) ** coil * sum(depth) / 2) / (across + 1j * down - loop + 0.1j) for coil, loop in enumerate(loops)]
     )
     return (maps / np.linalg.norm(maps, axis=0)).astype(np.complex64)
+
+
+def instrument(
+    kind: str,
+    read: Callable[[Context], Reading],
+    own_traits: Callable[[Any], Traits],
+    simulate: Callable[[Design, np.random.Generator], tuple[Fields, Any]],
+) -> Instrument:
+    return Instrument(
+        read,
+        own_traits,
+        CORRECTIONS,
+        estimate_noise,
+        noise_in,
+        noise_shows=True,
+        simulations={kind: Simulation(simulate, 0.25, stored_as=np.complex64)},
+        pose=unfold,
+        maps_of=maps_of,
+    )

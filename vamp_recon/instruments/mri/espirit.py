@@ -12,7 +12,8 @@ from vamp_recon.errors import InputError
 CALIBRATION = 24  # samples along each axis, at most
 LEAST_CALIBRATION = 6
 _KERNELS = {2: 6, 3: 4}  # by the number of axes
-_SIGNAL_SPACE = 0.02  # singular values above this share of the largest belong to the signal
+_SIGNAL_SPACE = 0.02  # singular values above this share of the largest belong to the signal, unless noise gives them
+_ONLY_NOISE = 0.2  # of the singular values
 _CROP = 0.8  # pixels whose eigenvalue is lower hold no signal, and get maps of 0
 _FOLDED, _FOLDED_SHARE = 0.97, 0.01  # a second eigenvalue this high, in this share of the pixels, is fold-over
 _COARSE = 32  # pixels along each axis, for what varies slowly
@@ -56,6 +57,15 @@ def _pixels(length: int) -> Array:
     return (np.arange(length) - length // 2) / length
 
 
+def _noise_edge(values: Array, shape: Shape) -> float:
+    """The largest singular value that noise alone would give, judged from the small ones, which are all noise.
+
+    For an m × n matrix they spread about evenly from √m − √n to √m + √n times its standard deviation.
+    """
+    short, long = np.sqrt(sorted(shape))
+    return float(np.quantile(values, _ONLY_NOISE) * (long + short) / (long - short + 2 * short * _ONLY_NOISE))
+
+
 def _projector_lags(calibration: Array) -> Array:
     """The projection onto the span of the calibration patches, as (*lags, coil, coil) convolution weights."""
     coils, axes = len(calibration), tuple(range(1, calibration.ndim))
@@ -63,10 +73,13 @@ def _projector_lags(calibration: Array) -> Array:
     patches = np.moveaxis(sliding_window_view(calibration, kernel, axis=axes), 0, -1).reshape(-1, prod(kernel) * coils)
     if len(patches) < patches.shape[1]:
         _, values, rows = np.linalg.svd(patches, full_matrices=False)
-        basis = rows[values > _SIGNAL_SPACE * values[0]].T
+        vectors = rows.T
     else:
         squares, vectors = np.linalg.eigh(patches.T @ patches.conj())
-        basis = vectors[:, squares > _SIGNAL_SPACE**2 * squares[-1]]
+        values = np.sqrt(np.maximum(squares, 0))
+    basis = vectors[
+        :, values > max(_SIGNAL_SPACE * values.max(), min(_noise_edge(values, patches.shape), values.max() / 2))
+    ]
     projector = (basis @ basis.conj().T).reshape(*kernel, coils, *kernel, coils)
     lags = np.zeros((*(2 * each - 1 for each in kernel), coils, coils), complex)
     for corner in np.ndindex(kernel):

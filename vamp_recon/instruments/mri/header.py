@@ -62,13 +62,17 @@ class Grids:
         return padded
 
 
+def narrowed(kspace: Array, pixels: slice) -> Array:
+    """K-space of these pixels along the last axis. Noise keeps its variance."""
+    image = np.fft.fftshift(np.fft.ifft(np.fft.ifftshift(kspace, -1), norm="ortho"), -1)
+    return np.fft.fftshift(np.fft.fft(np.fft.ifftshift(image[..., pixels], -1), norm="ortho"), -1)
+
+
 def _crop_readout(kspace: Array, size: int) -> Array:
-    """K-space of the middle `size` pixels along the last axis. Noise keeps its variance, and gaps stay 0."""
+    """K-space of the middle `size` pixels along the last axis, in which gaps stay 0."""
     length = kspace.shape[-1]
     if size == length:
         return kspace
-    image = np.fft.fftshift(np.fft.ifft(np.fft.ifftshift(kspace, -1), norm="ortho"), -1)
-    cropped = np.fft.fftshift(np.fft.fft(np.fft.ifftshift(image[..., centred(length, size)], -1), norm="ortho"), -1)
     # A partial echo leaves the start of the readout unmeasured.
     nearest = np.clip(np.round((np.arange(size) - size // 2) * length / size).astype(int) + length // 2, 0, length - 1)
-    return cropped * np.any(kspace.reshape(-1, length), axis=0)[nearest]
+    return narrowed(kspace, centred(length, size)) * np.any(kspace.reshape(-1, length), axis=0)[nearest]

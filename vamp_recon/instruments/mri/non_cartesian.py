@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vamp_recon.instruments.base import Fields, Instrument, Simulation
+from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.mri import coils, reading
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
@@ -31,14 +31,4 @@ def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
     return fields | {"coords": coords, "axes": "t,y,x"}, operator
 
 
-INSTRUMENT = Instrument(
-    reading.nufft,
-    traits,
-    coils.CORRECTIONS,
-    coils.estimate_noise,
-    coils.noise_in,
-    noise_shows=True,
-    simulations={"nufft": Simulation(simulate, 0.25, stored_as=np.complex64)},
-    pose=coils.unfold,
-    maps_of=coils.maps_of,
-)
+INSTRUMENT = coils.instrument("nufft", reading.nufft, traits, simulate)

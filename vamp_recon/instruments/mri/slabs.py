@@ -4,23 +4,14 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import scipy.fft
 
 from vamp_recon.arrays import Array, require_finite
 from vamp_recon.containers.fields import Field
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.mri.espirit import CALIBRATION, calibration_region, centred, espirit, required
+from vamp_recon.instruments.mri.header import narrowed
 from vamp_recon.instruments.reading import Slab
 from vamp_recon.operators.mri import Mri
-
-
-def _read(field: Field, index: tuple[int | slice, ...]) -> Array:
-    return field.read_stored(index[::-1]).T if field.reversed else field.read_stored(index)
-
-
-def _centred_fft(values: Array, inverse: bool = False) -> Array:
-    transform = scipy.fft.ifft if inverse else scipy.fft.fft
-    return np.fft.fftshift(transform(np.fft.ifftshift(values, -1), norm="ortho"), -1)
 
 
 class ReadoutSlabs:
@@ -38,7 +29,7 @@ class ReadoutSlabs:
             else np.broadcast_to(self._mask.mask().reshape(-1, *self._mask.shape[-3:])[0], self._shape)
         )
         for at in range(self._shape[0]):
-            plane = _read(self._y, (*self._coils, at, slice(None), slice(None))).reshape(-1, *self._shape[1:])
+            plane = self._y.part((*self._coils, at, slice(None), slice(None))).reshape(-1, *self._shape[1:])
             mask = np.any(plane, axis=0) if given is None else given[at]
             require_finite("/y", plane, mask)
             yield np.where(mask, plane, 0), mask
@@ -51,7 +42,7 @@ class ReadoutSlabs:
     @cached_property
     def _calibration(self) -> Array:
         block = tuple(centred(length, min(length, CALIBRATION)) for length in self._shape)
-        kspace = np.nan_to_num(_read(self._y, (*self._coils, *block)))
+        kspace = np.nan_to_num(self._y.part((*self._coils, *block)))
         mask = (
             np.any(kspace, axis=0)
             if self._mask is None
@@ -63,12 +54,12 @@ class ReadoutSlabs:
         """Its own k-space, as if the field of view had been that narrow. The noise keeps its variance."""
         columns, maps = slice(planes.start, planes.stop), None
         parts, masks = zip(
-            *((_centred_fft(_centred_fft(plane, True)[..., columns]), mask[:, :1]) for plane, mask in self._planes()),
+            *((narrowed(plane, columns), mask[:, :1]) for plane, mask in self._planes()),
             strict=True,
         )
         y, mask = np.stack(parts, axis=1), np.broadcast_to(masks, (*self._shape[:2], len(planes))).copy()
         if self._maps is not None:
-            maps = _read(self._maps, (slice(None),) * (self._maps.ndim - 1) + (columns,)).reshape(y.shape)
+            maps = self._maps.part((slice(None),) * (self._maps.ndim - 1) + (columns,)).reshape(y.shape)
             require_finite("/operator/maps", maps)
         elif len(y) > 1:
             maps = espirit(self._calibration, self._shape, columns=columns)[0]
