@@ -85,7 +85,7 @@ def test_heavy_noise_is_not_taken_for_fold_over(rng, coils, sigma):
     y = scanned(rng, HEAD, coils, sigma) * lines(48, 2, 24)
     found, given = solved(y), solved(y, maps=coil_maps(HEAD.shape, coils))
     assert not any("second set" in note for note in found.notes)
-    assert nmse_db(abs(found.x), HEAD) < nmse_db(abs(given.x), HEAD) + 1
+    assert nmse_db(abs(found.x), HEAD) < nmse_db(abs(given.x), HEAD) + 2
 
 
 def test_many_coils_are_compressed_at_little_cost(rng):

@@ -262,7 +262,15 @@ class Choice:
         """
         if not (self.is_open and self.is_rehearsed) or best.candidate.prior == "gm" or best.score == inf:
             return best
-        level, strength = (self.quieter, 1.0) if self.is_named or self.traits.looks_random else self.both
+        is_level_alone = self.is_named or self.traits.looks_random
+        lowered = yield from self._walked(best, *((self.quieter, 1.0) if is_level_alone else self.both))
+        if lowered is not best or not self.traits.looks_random:
+            return lowered
+        # A random operator's residual can hide heavy noise.
+        raised = yield from self._walked(best, 1 / self.quieter, 1.0)
+        return raised if raised.score < (1 - self.worthwhile) * best.score else best
+
+    def _walked(self, best: Trial, level: float, strength: float) -> Trying[Trial]:
         while True:
             last = best
             trial = yield last.candidate.varied(
