@@ -55,7 +55,7 @@ def test_it_says_how_many_measurements_are_needed(kind):
     cli("simulate", kind, "--shape", "64,64", "-o", "b.h5", "--snr", 60, "--sampling", report["target"]["sampling"])
     cli("run", "b.h5", "-o", "out.h5")
     truth = read("b.h5", "x_true")
-    assert 10 * np.log10(truth.max() ** 2 / np.mean((read("out.h5") - truth) ** 2)) == pytest.approx(30, abs=1)
+    assert 29.5 < 10 * np.log10(truth.max() ** 2 / np.mean((read("out.h5") - truth) ** 2)) < 31.5
 
 
 @pytest.mark.parametrize("words", [["mri"], ["radon"], ["single-pixel"], ["transform", *AMP], ["blur matrix"]])

@@ -36,7 +36,8 @@ def test_every_kind_beats_the_linear_image_with_or_without_the_noise_level(rng, 
     problem = problem_of(rng, name, 33)
     told, blind = vr.reconstruct(problem), vr.reconstruct(replace(problem, noise_var=None))
     assert told.status == blind.status == "converged" and told.log["denoiser"][-1].startswith(("bm3d", "tv"))
-    assert nmse_db(told.x, X) < nmse_db(vr.reconstruct(problem, vr.Settings("linear")).x, X) - 0.4
+    gain = 0.2 if "blur" in name else 0.6 if name == "holes" else 2  # a smoothness prior suits those two well
+    assert nmse_db(told.x, X) < nmse_db(vr.reconstruct(problem, vr.Settings("linear")).x, X) - gain
     assert nmse_db(blind.x, X) < nmse_db(told.x, X) + 0.6
     assert 0.1 < blind.noise_var / problem.noise_var < 10
 
@@ -45,7 +46,7 @@ def test_every_kind_beats_the_linear_image_with_or_without_the_noise_level(rng, 
 def test_heavy_noise_leaves_the_image_no_worse_than_the_linear_one(rng, name):
     problem = replace(problem_of(rng, name, 7), noise_var=None)
     ours, linear = (nmse_db(vr.reconstruct(problem, vr.Settings(each)).x, X) for each in ("cg-vamp", "linear"))
-    assert ours < min(linear + 0.5, -11)
+    assert ours < min(linear + 0.01, -12)
 
 
 @pytest.mark.parametrize("name", ["transform", "four coils", "radon"])

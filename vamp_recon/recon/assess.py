@@ -29,6 +29,7 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
     nmse_db = decibels(mean_square / (power(x / relative) + mean_square or 1))
     if progress.status == "diverged":
         nmse_db = 0.0
+    notes = model.notes + verdict.notes + doubts(plan, progress, standing.trials, verdict, nmse_db)
     if log:  # candidates that came after the winner have their cost too
         others = planner.setup_calls(standing.trials, model) + model.setup_calls(not planner.is_single)
         calls = max(progress.calls + others, int(log[-1]["operator_calls"])) + planner.spent() - spent
@@ -45,7 +46,7 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
         noise_var=progress.noise_var * model.noise_unit,
         log=as_columns(log),
         message=progress.message,
-        notes=model.notes + verdict.notes + doubts(plan, progress, standing.trials, verdict, nmse_db),
+        notes=notes,
         estimated_nmse_db=nmse_db,
         candidates=as_columns([] if planner.is_single else rows, CANDIDATE_COLUMNS),
         x_error=x_error,

@@ -132,7 +132,7 @@ class Run:
         )
         # An instrument's gaps fill slowly, so there even a small drift of the mean adds up.
         if plan.averaging and mean.length >= plan.averaging.lag and model.system.traits.looks_random:
-            stretch = replace(stretch, drift=2 * power(mean.estimate - last.estimate))
+            stretch = replace(stretch, drift=power(mean.estimate - last.estimate))
         progress = Progress(
             state=state,
             mean=mean,

@@ -72,10 +72,10 @@ def _solver(model: Model, ladder: Ladder, settings: Settings, is_image: bool) ->
     if is_gaussian(ladder):
         return gaussian_solver(model, str(ladder[0]), steps)
     if is_image:
-        rule, warm_cg = cooling.FOR_IMAGES, WarmCg(model, steps, Limits(20, 0.03), hard_steps=None, steadies=False)
+        rule, warm_cg = cooling.FOR_IMAGES, WarmCg(model, steps, Limits(20, 0.03), hard=None, steadies=False)
         watch = Watch(most_over_expected=3, most_strikes=2, circling=0.8**2)
     else:  # a healthy run on spikes takes larger steps early on, so only repeated growth counts
-        rule, warm_cg = cooling.FOR_CURVES, WarmCg(model, steps, Limits(20, 0.1), hard_steps=80, steadies=True)
+        rule, warm_cg = cooling.FOR_CURVES, WarmCg(model, steps, Limits(20, 0.1), hard=Limits(80, 0.02), steadies=True)
         watch = Watch(patience=20)
     if not (is_image or is_pointwise(ladder)):
         rule = replace(rule, patient_ratio=cooling.FOR_IMAGES.patient_ratio)

@@ -143,7 +143,7 @@ class System:
         gram, live = (self.gram, self.rows) if wide else (self.normal, self.constant(1) != 0)
         count = min(self.measurements, self.unknowns)
         # Plain VAMP on a 1-D signal runs near its limits and needs γ to a percent or two. Images do not.
-        probes, steps = int(np.clip(2**14 // count, 2, 16)), 60
+        probes, steps = int(np.clip(2**14 // count, 2, 16)), 100
         if self.space.is_image:
             probes, steps = int(np.clip(2**12 // count, 1, 8)), 12 if wide else 8
         rng = np.random.default_rng([self._seed, 2])

@@ -24,10 +24,10 @@ class WarmCg:
     model: Model
     most_steps: int | None  # as the user gave it
     limits: Limits
-    hard_steps: int | None  # for a system so ill-conditioned that the usual steps fall ever further behind
+    hard: Limits | None  # for a system so ill-conditioned that the usual steps fall ever further behind
     steadies: bool  # whether v(B→A) is corrected by the residual
     hard_condition: float = 15_000
-    release: float = 0.7  # of the pretended noise, each iteration
+    release: float = 0.8  # of the pretended noise, each iteration
     step: Step = Step("vamp", is_calibrated=True, uses_spectrum=True)  # noqa: RUF009
 
     def __call__(self, state: VampState, residual: Array, turn: Turn) -> LinearOutcome:
@@ -36,13 +36,13 @@ class WarmCg:
 
         # A CG that cannot converge makes γ wrong. So assume as much noise as lets it, and less as it catches up.
         limits = replace(self.limits, steps=self.most_steps or self.limits.steps)
-        solvable = 0.0 if system.is_exact else system.spectrum.shift_for(2 * limits.steps**2)
+        solvable = 0.0 if system.is_exact else system.spectrum.shift_for(limits.steps**2)
         least_shift = min(memory.least_shift, solvable)
         shift = max(noise_var / variance, least_shift)
         ill_conditioned, works_harder = solvable > 0 and system.measurements < system.unknowns, False
-        if ill_conditioned and self.hard_steps and self.most_steps is None:
+        if ill_conditioned and self.hard and self.most_steps is None:
             works_harder = memory.works_harder or system.spectrum.condition(shift) > self.hard_condition
-            limits = replace(limits, steps=self.hard_steps) if works_harder else limits
+            limits = self.hard if works_harder else limits
         correction, warm, steps = linear_block.solve(system, residual, shift, memory.warm, limits, ill_conditioned)
 
         ratio = system.spectrum.variance_ratio(shift)  # γ/v(B→A) − 1
