@@ -1,5 +1,7 @@
 """Quality, time and memory beside each peer, at its default and at its best weight."""
 
+import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -8,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Bench, Cost, Missing, measure
+from benchmarks.harness import TOOL, Bench, Cost, Missing, measure
 from vamp_recon.arrays import Array
+from vamp_recon.files.result_file import ResultFile
+
+_FIRST_RELEASE = "c55dfd9"
 
 Peer = Callable[[Any], tuple[Array, Cost]]
 
@@ -38,6 +43,21 @@ class Contest:
     def ours(self, problem: Path) -> Cost:
         x, cost = self._bench.run(problem, repeats=2)
         self.enter("**vamp-recon**, default", x, cost)
+        return cost
+
+    def first_release(self, problem: Path) -> Cost | None:
+        """Release 0.1.0, from this checkout's history."""
+        folder, root = self._bench.folder, Path(__file__).parents[1]
+        archive = folder / "first.zip"
+        if subprocess.run(["git", "-C", root, "archive", "-o", archive, _FIRST_RELEASE, "vamp_recon"]).returncode:
+            self._bench.quality.append(["", "vamp-recon 0.1.0", "missing", "", ""])
+            return None
+        shutil.unpack_archive(archive, folder / "first")
+        words = ["env", "-C", folder / "first", *TOOL, "run", problem, "-o", self._bench.result, "--force"]
+        measure([*words, "--max-iter", 1])  # compiles its kernels
+        cost = measure(words)
+        with ResultFile(self._bench.result) as file:
+            self.enter("vamp-recon 0.1.0", file.result().x, cost)
         return cost
 
     def peer(self, name: str, run: Peer, weights: Sequence[Any], has_default: bool = True) -> dict[Any, Cost]:

@@ -39,6 +39,9 @@ def _parallel(bench: Bench, name: str, y: Array, angles: Array, centre: float, s
     ours = contest.ours(bench.folder / "problem.h5")
     if costs := contest.peer("svmbir", partial(python_peer, bench, "svmbir"), sharpness, has_default=False):
         bench.ratio(f"the {name} / one warm run of tuned svmbir", ours.seconds / costs["best"].seconds)
+        bench.ratio(
+            "the same through the Python API", bench.warm_call(bench.folder / "problem.h5") / costs["best"].seconds
+        )
 
 
 def tooth(bench: Bench) -> None:
@@ -100,8 +103,12 @@ def large_slice(bench: Bench) -> None:
     scanner = vr.Radon(np.arange(225) * np.pi / 225, 1024)
     y = scanner.forward(x) + np.random.default_rng(7).standard_normal((225, 1024), np.float32)
     _pose(bench, "radon", y, angles=scanner.angles)
-    bench.ratio("a 1024² slice of 225 views, seconds", bench.run(bench.folder / "problem.h5")[1].seconds)
-    bench.ratio("its operator calls", log_of(bench.result)["operator_calls"][-1])
+    contest = Contest(bench, "a 1024² picture, 225 views: NMSE, dB", lambda z: decibels(power(z - x) / power(x)), True)
+    ours = contest.ours(bench.folder / "problem.h5")
+    calls = log_of(bench.result)["operator_calls"][-1]
+    if first := contest.first_release(bench.folder / "problem.h5"):
+        bench.ratio("a 1024² slice of 225 views: release 0.1.0 / ours", first.seconds / ours.seconds)
+    bench.ratio("its operator calls", calls)
     with threads.budget(1):
         there, back = quickest(lambda: scanner.forward(x), 5), quickest(lambda: scanner.adjoint(y), 5)
     bench.ratio("its back-projection / its projection", back / there)

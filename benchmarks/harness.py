@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import vamp_recon as vr
 from vamp_recon.arrays import Array
 from vamp_recon.files.result_file import ResultFile
 
@@ -94,6 +95,11 @@ class Bench:
         cost = measure([*TOOL, "run", problem, "-o", self.result, "--force", *options], cpus, repeats)
         with ResultFile(self.result) as file:
             return file.result().x, cost
+
+    def warm_call(self, problem: Path) -> float:
+        """Seconds of `reconstruct` on one thread, in a process that has run it before."""
+        with vr.ProblemFile(problem) as file:
+            return quickest(lambda: vr.reconstruct(file.problem(), threads=1), 2)
 
     def ratio(self, what: str, value: float) -> None:
         self.ratios.append([what, f"{value:.3g}" if value < 1000 else f"{value:,.0f}"])

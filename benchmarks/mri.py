@@ -61,6 +61,9 @@ def brain(bench: Bench) -> None:
     contest.peer("SigPy", partial(python_peer, bench, "sigpy"), (3e-6, 1e-5, 3e-5), has_default=False)
     if costs:
         bench.ratio("the brain / `bart pics -S -e -l1 -r 0.0032 -i 100`", ours.seconds / costs[0.0032].seconds)
+        bench.ratio(
+            "the same through the Python API", bench.warm_call(bench.folder / "problem.h5") / costs[0.0032].seconds
+        )
 
 
 def _line_masks() -> Iterator[tuple[str, str, Array]]:

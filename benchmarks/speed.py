@@ -95,11 +95,12 @@ def parallel(bench: Bench) -> None:
     differing = 0
     for kind, shape in _INSTRUMENTS.items():
         problem, runs = bench.simulate(kind, "--shape", shape), []
-        for cpus in 1, 2:
+        for cpus in (1, 2) * 3:
             x, seconds = bench.run(problem, cpus=cpus)[0], log_of(bench.result)["seconds"]
             runs.append((x, seconds[-1] - seconds[0]))
         bench.ratio(
-            f"`{kind}` at {shape.replace(',', '×')}: iterations on one thread / on two", runs[0][1] / runs[1][1]
+            f"`{kind}` at {shape.replace(',', '×')}: iterations on one thread / on two",
+            min(run[1] for run in runs[::2]) / min(run[1] for run in runs[1::2]),
         )
         differing += np.sum(runs[0][0] != runs[1][0])
     bench.ratio("values that differ between one thread and two", differing)

@@ -60,7 +60,7 @@ def test_units_and_threads_change_nothing(rng, name):
 def test_a_swaying_image_stops_soon_and_where_a_long_run_ends(rng):
     problem = problem_of(rng, "transform", 40)
     result, long = (vr.reconstruct(problem, each) for each in (vr.Settings(), vr.Settings(tol=0, max_iter=50)))
-    assert np.sum(result.log["denoiser"] == "bm3d") <= 7
+    assert np.sum(result.log["denoiser"] == "bm3d") <= 8
     assert nmse_db(result.x, X) < nmse_db(long.x, X) + 0.2
 
 

@@ -60,6 +60,12 @@ def lent() -> AbstractContextManager[Any]:
     return _libraries(len(sys.modules)).limit(limits=_count) if _count > 1 else nullcontext()
 
 
+def pieces(length: int) -> list[slice]:
+    """One for each thread, for work whose values do not depend on how it is cut."""
+    size = -(-length // count())
+    return [slice(start, start + size) for start in range(0, length, size)]
+
+
 def in_order(work: Callable[[Piece], Outcome], pieces: Sequence[Piece]) -> Iterator[Outcome]:
     """`map`, on the budget's threads; or, for a single piece or within one, on the caller's."""
     return _pool.map(work, pieces) if _pool and count() > 1 and len(pieces) > 1 else map(work, pieces)

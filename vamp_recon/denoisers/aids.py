@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vamp_recon import threads
 from vamp_recon.arrays import Array
 from vamp_recon.denoisers.base import Estimator, Level
 from vamp_recon.space import Space
@@ -15,10 +16,17 @@ _DARK_SHARE = 0.1  # of the noise variance: the local power at which a value is 
 
 
 def _blurred(values: Array, width: int, space: Space) -> Array:
-    from scipy.ndimage import uniform_filter
+    from scipy.ndimage import correlate1d
 
-    sizes = [width if name in "zyx" else 1 for name in space.axes]
-    return uniform_filter(uniform_filter(values, sizes), sizes)
+    triangle, result = np.convolve(np.ones(width), np.ones(width)) / width**2, values.copy()
+
+    def blur(lines: Array) -> None:
+        correlate1d(lines, triangle, output=lines)
+
+    for axis in (axis for axis, name in enumerate(space.axes) if name in "zyx"):
+        lines = np.atleast_2d(np.moveaxis(result, axis, -1))
+        list(threads.in_order(blur, [lines[part] for part in threads.pieces(len(lines))]))
+    return result
 
 
 def _with_dark(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
@@ -27,7 +35,7 @@ def _with_dark(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimat
 
     def estimate(values: Array) -> Array:
         image = estimator(values)
-        nearby = np.maximum(_blurred(abs(image) ** 2, _DARK_WIDTH, space), 0)
+        nearby = _blurred(abs(image) ** 2, _DARK_WIDTH, space)
         return image * (nearby / (nearby + _DARK_SHARE * level.variance))
 
     return estimate

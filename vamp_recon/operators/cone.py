@@ -9,7 +9,7 @@ from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
 from vamp_recon.operators.footprints import back_project, back_project_fan, blank_columns, project, project_fan, run_up
-from vamp_recon.operators.tomograph import Tomograph, pieces
+from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.space import Space
 
 
@@ -100,7 +100,7 @@ class Cone(Tomograph):
             (project if self._is_cone else project_fan)(signal, self._scanner, self._turns[some], views[some])
             views[some] *= self.slant * self.voxel
 
-        list(threads.in_order(work, pieces(len(views))))
+        list(threads.in_order(work, threads.pieces(len(views))))
         return views.astype(x.dtype, copy=False)
 
     def adjoint(self, y: Array) -> Array:
@@ -124,7 +124,7 @@ class Cone(Tomograph):
             else:
                 back_project_fan(views, self._scanner, self._turns, (height - 1) / 2 - part.start, x[part], fan_power)
 
-        list(threads.in_order(work, pieces(height)))
+        list(threads.in_order(work, threads.pieces(height)))
         return x.astype(y.dtype, copy=False)
 
 

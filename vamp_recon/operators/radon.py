@@ -11,7 +11,7 @@ from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
 from vamp_recon.operators.projector import MARGIN, back_project, bands, blank_sinogram, project
-from vamp_recon.operators.tomograph import Tomograph, pieces
+from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.space import Space
 
 
@@ -81,7 +81,7 @@ class Radon(Tomograph):
     def _forward(self, x: Array, y: Array) -> None:
         for views, geometry, transposed in self._families:
             sums = blank_sinogram(len(geometry), self.columns)
-            list(threads.in_order(partial(_project, x, transposed, geometry, sums), pieces(len(sums))))
+            list(threads.in_order(partial(_project, x, transposed, geometry, sums), threads.pieces(len(sums))))
             y[views] = sums[:, MARGIN : MARGIN + self.columns] * self._path[views]
 
     def _adjoint(self, y: Array, x: Array) -> None:

@@ -6,18 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from vamp_recon import threads
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Scattered
 
 _OFFSET_SHARE = 0.25  # of the detector's width: an axis this near its edge makes an offset scan
-
-
-def pieces(length: int) -> list[slice]:
-    size = -(-length // threads.count())
-    return [slice(start, start + size) for start in range(0, length, size)]
 
 
 def is_full_turn(angles: Array) -> bool:

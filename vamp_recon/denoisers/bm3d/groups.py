@@ -26,7 +26,7 @@ def filter_groups(
     sums, weights = scratch("sums", source.size), scratch("weights", source.size // pitch + BLOCK)
     sums[:] = weights[:] = 0
     groups, wiener = matches.reshape(-1, matches.shape[-1]), guide is not None
-    stacks = aligned_zeros(groups.shape[1] * AREA), aligned_zeros(groups.shape[1] * AREA)
+    stacks = scratch("group", groups.shape[1] * AREA), scratch("pilot", groups.shape[1] * AREA)
     _filter_groups(
         source, guide if wiener else source, wiener, pitch, level, groups, table, inverse_table, *stacks, sums, weights
     )

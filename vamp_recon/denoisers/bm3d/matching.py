@@ -5,10 +5,14 @@ Lanes run over horizontal displacements. Neighbouring references overlap, so squ
 summed over vertical strips, and each strip serves every reference that covers it.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
 import numpy as np
 
-from vamp_recon.arrays import Array
-from vamp_recon.compiled import aligned_zeros, helper, kernel
+from vamp_recon.arrays import Array, Shape
+from vamp_recon.compiled import helper, kernel, scratch
 from vamp_recon.compiled.lanes import (
     WIDTH,
     below_bits,
@@ -27,23 +31,53 @@ _BUCKETS = 4 * WIDTH
 _FAR = 3e38
 
 
-def references(tile: Array, counts: tuple[int, ...], step: int) -> Array:
+@dataclass(frozen=True)
+class _Grid:
+    """Flat positions in tiles of one shape."""
+
+    strides: Array
+    corners: Array  # of the reference blocks
+    block: Array  # a block's pixels, from its corner
+    tops: Array  # of the window of each row's first reference
+    offsets: Array  # of the candidates, from a window's top
+    itself: int  # the candidate that is the reference
+    edges: Array  # of the strips along a row
+    spans: Array  # each reference's first and last edge
+    sparse: Array  # a mask of references that just cover the tile
+
+
+@lru_cache(64)
+def _grid(shape: Shape, counts: Shape, step: int) -> _Grid:
+    side, reach = (BLOCK, (REACH, REACH)) if len(shape) == 2 else (CUBE, CUBE_REACH)
+    strides, window = np.cumprod((1, *shape[:0:-1]))[::-1].copy(), [2 * each for each in reach]
+
+    def flat(lengths: Sequence[int]) -> Array:
+        return strides @ np.indices(lengths).reshape(len(shape), -1)
+
+    starts, sparse = step * np.arange(counts[-1]), np.zeros(counts, bool)
+    edges = np.union1d(starts, starts + side)
+    sparse[np.ix_(*(np.append(np.arange(0, count, side // step), count - 1) for count in counts))] = True
+    return _Grid(
+        strides,
+        corners=step * flat(counts) + strides @ reach,
+        block=flat((side,) * len(shape)),
+        tops=step * flat((*counts[:-1], 1)),
+        offsets=flat(window),
+        itself=int(np.ravel_multi_index(reach, window)),
+        edges=edges,
+        spans=np.searchsorted(edges, np.stack([starts, starts + side], axis=1)),
+        sparse=sparse,
+    )
+
+
+def references(tile: Array, counts: Shape, step: int) -> Array:
     """Which places on a grid of `counts` get a reference block, for a tile whose noise has variance 1.
 
-    Where a block varies by far less than that, little but its mean will pass, and references need not overlap.
+    Where a block varies far less than that, little but its mean will pass, and references need not overlap.
     """
-    side, reach = _sizes(tile)
-    strides, wanted = np.array(tile.strides) // tile.itemsize, np.zeros(counts, bool)
-    wanted[np.ix_(*(np.append(np.arange(0, count, side // step), count - 1) for count in counts))] = True
-    corners = strides @ (step * np.indices(counts).reshape(tile.ndim, -1)) + strides @ reach
-    _mark_varied(
-        tile.ravel(), corners, strides @ np.indices((side,) * tile.ndim).reshape(tile.ndim, -1), wanted.ravel()
-    )
+    grid = _grid(tile.shape, counts, step)
+    _mark_varied(tile.ravel(), grid.corners, grid.block, (wanted := grid.sparse.copy()).ravel())
     return wanted
-
-
-def _sizes(tile: Array) -> tuple[int, tuple[int, ...]]:
-    return (BLOCK, (REACH, REACH)) if tile.ndim == 2 else (CUBE, CUBE_REACH)
 
 
 @kernel
@@ -58,16 +92,10 @@ def _mark_varied(tile: Array, corners: Array, offsets: Array, wanted: Array) -> 
 
 def match(tile: Array, wanted: Array, step: int, group: int) -> Array:
     """Flat positions in the tile, shaped (references, group), nearest first. Each reference leads its group."""
-    (side, reach), counts = _sizes(tile), wanted.shape
-    starts, strides = step * np.arange(counts[-1]), np.array(tile.strides) // tile.itemsize
-    edges = np.union1d(starts, starts + side)
-    spans = np.searchsorted(edges, np.stack([starts, starts + side], axis=1))
-    tops = step * strides[:-1] @ np.indices(counts[:-1]).reshape(tile.ndim - 1, -1)
-    offsets = strides @ np.indices([2 * each for each in reach]).reshape(tile.ndim, -1)
-    itself = int(np.ravel_multi_index(reach, [2 * each for each in reach]))
-    matches, wanted = np.empty((wanted.sum(), group), np.int32), wanted.reshape(len(tops), -1)
-    strips, keys, shortlist = (aligned_zeros(count * CANDIDATES) for count in (BLOCK, 1, 2))
-    _match(tile.ravel(), strides, tops, wanted, offsets, itself, step, edges, spans, strips, keys, shortlist, matches)
+    grid, matches = _grid(tile.shape, wanted.shape, step), np.empty((wanted.sum(), group), np.int32)
+    buffers = (scratch(name, count * CANDIDATES) for name, count in (("strips", BLOCK), ("keys", 1), ("shortlist", 2)))
+    places = grid.strides, grid.tops, wanted.reshape(len(grid.tops), -1), grid.offsets, grid.itself
+    _match(tile.ravel(), *places, step, grid.edges, grid.spans, *buffers, matches)
     return matches
 
 
