@@ -1,4 +1,4 @@
-"""How near the error figure and the error map come to the true error."""
+"""How near the estimated NMSE and the error map come to the true error."""
 
 from collections.abc import Iterator
 from itertools import product

@@ -226,3 +226,11 @@ def test_counts_below_the_dark_level_or_missing_leave_finite_line_integrals(rng)
 def test_fine_structure_in_a_quiet_sinogram_is_no_zinger():
     with vr.ProblemFile(Path(__file__).parents[1] / "sample_data" / "ct.h5") as file:
         assert not Preparer(vr.Settings())(file.problem()).notes
+
+
+def test_the_axis_is_reported_as_centre_takes_it_and_a_wrong_one_is_doubted(rng):
+    source = save("raw.h5", {"exchange": exchange(rng, np.stack([SINOGRAM] * 2, 1), DEGREES)})
+    words = "import", source, "-o", "a.h5", "--force", "--bin", 2, "--columns", "2:64"
+    found = float(cli(*words).stderr.partition("at column ")[2].partition(";")[0])
+    assert found == pytest.approx(32.7, abs=0.2) and "Warning" not in cli(*words, "--centre", found).stderr
+    assert "but the data show 32." in cli(*words, "--centre", read("a.h5", "operator/centre")).stderr

@@ -47,6 +47,23 @@ def test_wild_measurements_are_named(rng, kind, size):
     )
 
 
+def test_strong_rows_are_no_outliers_under_a_poor_denoiser(rng):
+    gains, x = np.geomspace(5, 0.005, 250), spikes(rng, (1000,))
+    operator = vr.Transform("dct", x.shape, rng.permutation(1000)[:250], signs=rng.choice([-1.0, 1], 1000), gains=gains)
+    problem = vr.Problem(operator, operator.forward(x) + 0.004 * noise(rng, (250,)), 0.004**2)
+    for denoiser in "l1wav", lambda noisy, sigma: np.sign(noisy) * np.maximum(abs(noisy) - sigma, 0):
+        assert not any("outliers" in note for note in vr.reconstruct(problem, vr.Settings(denoisers=(denoiser,))).notes)
+
+
+@pytest.mark.parametrize("operator", [vr.Radon(np.arange(40) * np.pi / 40, 64), vr.Mask(np.ones((64, 64), bool))])
+def test_the_linear_estimate_by_request_reports_no_divergence(rng, operator):
+    y = operator.forward(picture(64, 64))
+    notes = vr.reconstruct(
+        vr.Problem(operator, operator.unpack(y + 0.01 * noise(rng, y.shape))), vr.Settings("linear")
+    ).notes
+    assert not any("diverged" in note for note in notes)
+
+
 def test_the_error_figure_counts_unknowns_that_nothing_measures(rng):
     matrix, x = noise(rng, (300, 100)) * (np.arange(100) >= 5), rng.choice([-1.0, 1], 100)
     result = solved(vr.DenseMatrix(matrix), matrix @ x + 0.01 * noise(rng, (300,)))[0]

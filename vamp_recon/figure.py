@@ -124,7 +124,7 @@ def _draw_logs(row: Sequence[Any], curves: Sequence[Curve]) -> None:
         log, colour = curve.log, f"C{index}"
         variances.plot(log["var_to_denoiser"], curve.style, color=colour, label="to the denoiser")
         if "var_to_linear" in log:
-            variances.plot(log["var_to_linear"], "-.", color=colour, linewidth=0.8, label="to the linear block")
+            variances.plot(log["var_to_linear"], "-.", color=colour, linewidth=0.8, label="to the linear step")
             counts.plot(log["cg_iterations"], color=colour, drawstyle="steps-mid")
         if "var_true" in log:
             variances.plot(log["var_true"], ".", color=colour, markersize=3, label="true, at the denoiser")

@@ -124,11 +124,12 @@ reading = together(
 algorithm = together(
     click.option("--config", type=FILE, is_eager=True, expose_value=False, callback=_load_config,
                  help="Take options from a TOML file, or from an earlier result."),
-    option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True),
+    option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True,
+           help="cg-vamp is plug-and-play Douglas-Rachford for scanners; linear is SENSE, FBP, FDK or Tikhonov."),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
            help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, "
-                "bm4d-fast, bm4d, "
-           "bm3d-ref or module:function.  [default: whichever predicts the data best]"),
+                "bm4d-fast, bm4d, bm3d-ref, rl or module:function. A name may end in +dark, +phase or +time.  "
+                "[default: whichever predicts the data best]"),
     option("--strength", type=float, default=1.0, metavar="S",
            help="Regularise more or less: it scales the denoiser's σ.  [default: 1]"),
     option("--cg-drop", type=float, metavar="C", help="Use the paper's auto-tuned CG, with this variance drop."),
@@ -142,7 +143,7 @@ algorithm = together(
     option("--corrections", type=Several(click.STRING, "auto|none|A[,B...]"), default="auto", show_default=True,
            help="Which of the instrument's corrections may be applied to y."),
     seed,
-    option("--threads", type=click.IntRange(1, 4096), help="[default: the CPUs that the process may use]"),
+    option("--threads", type=click.IntRange(1, 4096), help="How many threads to use.  [default: the CPUs that the process may use]"),
 )  # fmt: skip
 
 

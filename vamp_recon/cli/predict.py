@@ -22,7 +22,7 @@ from vamp_recon.errors import InputError
 @options.reading
 @options.json_flag
 def command(problem: Path, as_json: bool, target_psnr: float | None, **given: Any) -> None:
-    """Foretell a run by state evolution, with /x_true as the example signal."""
+    """Predict a run by state evolution, with /x_true as the example signal."""
     import sys
     from contextlib import redirect_stdout
 

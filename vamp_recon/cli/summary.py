@@ -62,11 +62,17 @@ def report(path: Path, as_json: bool) -> int:
             f"{': ' if counts else ''}{counts}{ending}"
         )
     else:
-        details = {"seconds": " in {:.3g} s", "prior": "; prior {}", "noise_var": "; noise variance {:.3g}"}
+        details = {
+            "seconds": " in {:.3g} s",
+            "prior": "; prior {}" if figures["prior"] != "fbp" else "; FBP",
+            "noise_var": "; noise variance {:.3g}",
+        }
         details |= {"estimated_nmse_db": "; estimated NMSE {:.1f} dB", "nmse_db": "; true NMSE {:.2f} dB"}
         details["holdout_error"] = "; held-out error {:.3g}"
         ending = "".join(text.format(figures[name]) for name, text in details.items() if figures.get(name) is not None)
-        say(f"{path}: {file.status} after {figures['iterations']} iterations{ending}")
+        say(
+            f"{path}: {file.status} after {figures['iterations']} iteration{'s' * (figures['iterations'] != 1)}{ending}"
+        )
     if as_json:
         show_json(figures | {"message": problems[0] if problems else "", "notes": file.notes})
     return ITERATION_FAILED if file.status == "diverged" else 0

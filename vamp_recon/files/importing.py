@@ -19,7 +19,9 @@ def _read(request: Request) -> Fields:
         return fields
     names = request.root.names() if request.root else []
     if {name.lower() for name in names} >= {"y", "operator"}:
-        raise InputError("is a problem file already; pass it to `vamp-recon run`")
+        raise InputError(
+            "is a problem file already, which `run` takes as it is; --centre, --batch and the like are for raw scans"
+        )
     raise InputError(
         f"is not Data Exchange, NXtomo, ISMRMRD or fastMRI (it holds {', '.join(names[:20])}); "
         "for plain arrays, say what measured them with --matrix, --angles, --psf, --axes, --maps, --mask or --coords"

@@ -201,5 +201,5 @@ class Request:
         """Which of `count` views or slices to keep."""
         kept = range(count)[getattr(self, name) or slice(None)]
         if not kept:
-            raise InputError(f"--{name} selects none of the {count} that there are")
+            raise InputError(f"--{name} selects none of the {count} in the file")
         return kept

@@ -1,14 +1,15 @@
-"""What a run can tell the user of errors that its error figure leaves out."""
+"""What a run can tell the user of errors that its estimated NMSE leaves out."""
 
 from math import inf
 
 import numpy as np
 
-from vamp_recon.arrays import energy
+from vamp_recon.arrays import Array, energy, random_signs
 from vamp_recon.errors import listed
 from vamp_recon.recon.candidates import Trial, Verdict
 from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.plan import Plan, is_gaussian, is_pointwise
+from vamp_recon.recon.system import System
 
 _MOSTLY_ERROR_DB, _RESOLVED_DB = -5.0, -40.0
 _BLIND = 1e-9  # the response to a constant, over that to a white signal of the same power
@@ -16,6 +17,7 @@ _ALIKE = 0.5  # the correlation of two columns
 _PEAKED = 10  # kurtosis; a Gaussian's is 3
 _CLEAR = 2  # times better than `ridge`, for a prior to have found structure that noise lacks
 _WILD = 4.5  # times the miss that a tenth of the measurements exceed: over 7 standard deviations
+_GAIN_PROBES = 16
 _WILD_SHARE = 0.03  # of the residual's energy
 
 
@@ -29,7 +31,7 @@ def doubts(
         _unseen_mean(plan),
         _crowded_peaks(plan, progress) if nmse_db > _RESOLVED_DB else None,
         _untold_noise(plan, trials, verdict.winner),
-        _wild_measurements(plan, progress),
+        _outliers(plan, progress),
     )
     return _fallen_back(trials, verdict.winner) + tuple(f"Warning: {each}" for each in warnings if each)
 
@@ -39,7 +41,9 @@ def _names(plan: Plan) -> tuple[str, ...]:
 
 
 def _fallen_back(trials: tuple[Trial, ...], winner: Trial) -> tuple[str, ...]:
-    failed = dict.fromkeys(each.candidate.prior for each in trials if each.score == inf and each.iterations)
+    failed = dict.fromkeys(
+        each.candidate.prior for each in trials if each.score == inf and each.iterations and each is not winner
+    )
     if not (failed and is_gaussian((winner.candidate.prior,))):
         return ()
     return (f"{', '.join(failed)} diverged, so this is the linear estimate ({winner.candidate.prior})",)
@@ -56,7 +60,7 @@ def _unseen_mean(plan: Plan) -> str | None:
     system = plan.model.system
     if energy(system.flat_response) > _BLIND * system.trace or is_pointwise(_names(plan)):
         return None
-    return "no measurement sees the signal's mean, so it is arbitrary, and the error figure leaves it out"
+    return "no measurement sees the signal's mean, so it is arbitrary, and the estimated NMSE leaves it out"
 
 
 def _crowded_peaks(plan: Plan, progress: Progress) -> str | None:
@@ -73,7 +77,7 @@ def _crowded_peaks(plan: Plan, progress: Progress) -> str | None:
         return None
     return (
         f"some peaks are closer or narrower than the {alike.size} samples that the operator blurs together. Their "
-        "heights and places may be wrong by more than the error figure says"
+        "heights and places may be wrong by more than the estimated NMSE says"
         + ("" if plan.model.nonnegative else "; set nonnegative if it holds")
     )
 
@@ -87,18 +91,28 @@ def _untold_noise(plan: Plan, trials: tuple[Trial, ...], winner: Trial) -> str |
         return None
     return (
         "with no more measurements than unknowns, y cannot tell noise from a rough signal, so the noise level and the "
-        "error figure are guesses; give the true noise_var"
+        "estimated NMSE are guesses; give the true noise_var"
     )
 
 
-def _wild_measurements(plan: Plan, progress: Progress) -> str | None:
+def _stand_out(sizes: Array, system: System) -> Array:
+    return sizes > _WILD * float(np.quantile(sizes[system.rows], 0.9))
+
+
+def _outliers(plan: Plan, progress: Progress) -> str | None:
     """For the kinds that have no neighbouring measurements by which to correct them."""
     model, system = plan.model, plan.model.system
     if system.traits.seeks_outliers:
         return None
     misses = abs(model.y - system.forward(progress.estimate))
-    wild = misses > max(_WILD * float(np.quantile(misses[system.rows], 0.9)), progress.noise_var**0.5)
+    wild = _stand_out(misses, system) & (misses > progress.noise_var**0.5)
+    if wild.any():  # a strong row misses by more, for the same error in the signal
+        rng = np.random.default_rng(0)
+        gains = sum(
+            abs(system.forward(random_signs(rng, system.shape, system.dtype))) ** 2 for _ in range(_GAIN_PROBES)
+        )
+        wild &= _stand_out(misses / np.sqrt(gains + np.mean(gains)), system)
     if energy(misses[wild]) <= _WILD_SHARE * energy(misses):
         return None
     places = np.flatnonzero(wild.reshape(len(wild), -1).any(axis=1))
-    return f"{len(places)} measurement(s) disagree wildly with the rest, at {listed(places)}; if faulty, leave them out"
+    return f"{len(places)} measurement(s) are outliers, at {listed(places)}; if faulty, leave them out"

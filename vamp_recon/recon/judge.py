@@ -20,6 +20,7 @@ _HELD_OUT_MARGIN = 0.005
 _TELLING_FREEDOM = 0.3  # with less of y left unfitted, the residual only repeats the level that was assumed
 _WARINESS = 1.15  # for degrees of freedom that are only estimated; 1 is plain generalised cross-validation
 _HEAT = 4  # over the power of the largest misses
+_DARK_ALLOWANCE = 1.5  # of the score. Emptying the background takes mass that the next linear steps put back elsewhere
 _MOST_SCREENED = 2**14  # samples
 _SCREEN_MARGIN = 0.1  # the leader has shaped its input to suit itself, unless a random operator whitens it
 
@@ -118,7 +119,8 @@ class Screen:
         if model.rehearsed and name.partition("+")[0] == self._own.partition("+")[0]:  # an aid shows its worth at once
             model.system.calls += 1
             estimate = model.system.confined(self._estimator(name, self._report.noisy)(self._report.noisy))
-            return model.rehearsed.score(estimate) < (1 - _HELD_OUT_MARGIN) * self._progress.stretch.scores[-1]
+            most = _DARK_ALLOWANCE if name.endswith("+dark") else 1 - _HELD_OUT_MARGIN
+            return model.rehearsed.score(estimate) < most * self._progress.stretch.scores[-1]
         own = self._risk(self._own)
         margin = _SCREEN_MARGIN * (not (model.is_image and model.system.traits.looks_random))
         return bool(self._risk(name) < own + margin * np.clip(min(own + 0.2, 1 - own), 0, 1))

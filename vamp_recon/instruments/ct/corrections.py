@@ -51,7 +51,7 @@ def _leave_out_bad_columns(scan: Scan, scanner: Tomograph, stack: Array) -> Outc
 @_on_sinograms
 def _leave_out_zingers(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
     wild, medians = map(np.array, zip(*map(sinogram.zingers, stack), strict=True))
-    for pair in (np.s_[1:], np.s_[:-1]) if len(stack) > 2 else ():  # the sample's own detail goes on into the next row
+    for pair in (np.s_[1:], np.s_[:-1]) if len(stack) > 1 else ():  # the sample's own detail goes on into the next row
         other = np.s_[:-1] if pair.start else np.s_[1:]
         wild[pair] &= (stack - medians)[other] * np.sign(stack - medians)[pair] < 0.4 * abs(stack - medians)[pair]
     return left_out(scan, scanner.from_stack(wild), "as zingers", scanner.from_stack(medians))
@@ -134,7 +134,7 @@ def _discount_stripes(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
     if (stripes := StripeFilter.fit(stack[:: len(stack) // 16 + 1], scanner.centre, scanner.view_axis)) is None:
         return None
     widest = 2 ** max(at for at, weight in enumerate(stripes.weights) if weight < 1)
-    note = f"discounted stripes up to {widest} column(s) wide, up to {1 / min(stripes.weights):g}-fold, against rings"
+    note = f"against rings, down-weighted stripes up to {widest} column(s) wide, by up to {1 / min(stripes.weights):g}×"
     return replace(scan, whiten=stripes), note
 
 

@@ -59,6 +59,10 @@ class Detector:
         first, step = self._columns[0], self._columns[1] - self._columns[0] if len(self._columns) > 1 else 1
         return float(((stored - first) / step + 0.5) / self._bin - 0.5)
 
+    def stored_column(self, kept: float) -> float:
+        """The other way round."""
+        return (kept - self.column_of(0)) / (self.column_of(1) - self.column_of(0))
+
     def read(self, frames: Frames, views: Sequence[int] | Array, rows: slice | Array = slice(None)) -> Array:
         """(views, rows, columns), with binned pixels summed."""
         stored = self.rows[rows]

@@ -19,6 +19,7 @@ from vamp_recon.operators.tomograph import is_full_turn
 _SAMPLED_ROWS = 9
 _BLANK = 0.25  # of the light in the frames on either side
 _STEEPEST = 0.1  # columns a row
+_ASTRAY = 3  # columns
 _UNSURE = 0.5  # columns
 _PLAINLY = 0.7  # the mismatch with the scan turning the other way, over that as it is given
 
@@ -42,8 +43,6 @@ def _aligned(
     """From every view, whichever are kept. `rows` count from the middle one."""
     notes = request.notes
     given = raw.centre if request.centre is None else request.centre
-    if given is not None and not raw.distances:
-        return _Alignment(angles, detector.column_of(given), 0.0)
     sinograms = [without_faults(each, not raw.distances) for each in sample.swapaxes(0, 1)]
     if raw.distances and raw.pitch:
         focal = raw.distances[1] / (raw.pitch * (request.bin or 1))
@@ -55,16 +54,23 @@ def _aligned(
             np.median(ratios) < _PLAINLY or (max(ratios) < 1.02 and min(ratios) < _PLAINLY**0.5)
         ):
             angles = -angles
-            notes.append("the scan turns the other way than its angles count, so they were negated")
-        if given is not None:
-            return _Alignment(angles, detector.column_of(given), 0.0)
+            notes.append("the scan's rotation is reversed, so its angles were negated")
         axes = [axis for axis, _ in (backward if is_reversed else onward)]
     else:
         axes = [parallel_axis(each, angles) for each in sinograms]
     axis, tilt = axis_line(rows, axes)
+    found = Axis(
+        stored := detector.stored_column(axis.centre), axis.doubt * (detector.stored_column(axis.centre + 1) - stored)
+    )
+    if given is not None:
+        if axis.doubt <= _UNSURE and abs(detector.column_of(given) - axis.centre) > _ASTRAY:
+            notes.append(
+                f"Warning: the rotation axis is given as column {given:g}, but the data show {found.centre:.1f}"
+            )
+        return _Alignment(angles, detector.column_of(given), 0.0)
     if raw.is_batch or (raw.distances and len(rows) < 2):
         tilt = 0.0
-    notes.append(f"{_found(axis)}; --centre overrides that")
+    notes.append(f"{_found(found, axis.doubt > _UNSURE)}; --centre overrides that when importing")
     if tilt:
         degrees = np.rad2deg(np.arctan(tilt / detector.row_step))
         notes.append(
@@ -74,10 +80,11 @@ def _aligned(
     return _Alignment(angles, axis.centre, tilt)
 
 
-def _found(axis: Axis) -> str:
+def _found(axis: Axis, is_unsure: bool) -> str:
+    """In the file's own columns, as --centre takes it."""
     if axis.doubt == np.inf:
         return "Warning: found no rotation axis, and took the middle"
-    if axis.doubt > _UNSURE:
+    if is_unsure:
         return f"Warning: the rotation axis is unsure: column {axis.centre:.1f} ± {axis.doubt:.1f}"
     return f"found the rotation axis at column {axis.centre:.2f}"
 

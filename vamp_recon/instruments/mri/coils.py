@@ -69,7 +69,8 @@ def _fit_whitening(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]
     if relative[-1] < _EVEN * relative[0]:
         return lambda _: None
     whitener = ((modes / np.sqrt(relative)) @ modes.conj().T).astype(y.dtype)
-    note = f"whitened the {len(y)} coils, whose noise variances span a factor of {relative[-1] / relative[0]:.3g}"
+    span = relative[-1] / relative[0]
+    note = f"whitened the {len(y)} coils by outer k-space, where noise and fine detail vary {span:.3g}-fold among them"
     return _combining(operator, whitener, note)
 
 
