@@ -1,4 +1,4 @@
-"""`rl`: Richardson-Lucy with momentum, for photon counts; stopped by the data, and its square root then denoised.
+"""`rl`: Richardson-Lucy with momentum, for photon counts; stopped by the data, then run in turns with a denoiser.
 
 Its steps are in proportion to the signal, so it finds thin bright things on a dark ground, which additive steps do
 only slowly. A twin on slightly noisier data shows how much of y's noise it has fitted.
@@ -27,6 +27,8 @@ class LucyState:
     steps: int = 0
     least_score: float = inf
     best_steps: int = 0
+    denoisings: int = 0
+    error_var: float = 0.0  # the noise that the search has let in. Denoising trades it for about as much lost detail
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class RichardsonLucy:
     gain: float = 0.999  # of the score, to count as better
     nudge: float = 0.1  # of the twin, in standard deviations
     most_steps: int = 2000
+    denoisings: int = 5  # of the square root, each of which clears what the steps before it have let in
+    between: float = 0.2  # the steps from one to the next, as a share of those that predict best
 
     def start(self) -> LucyState:
         if self.model.counts is None:
@@ -54,34 +58,38 @@ class RichardsonLucy:
             * (self.nudge * noise_var**0.5)
         )
         inverses = system.rows / np.where(system.rows, weights, 1)
-        reach, signals, before = system.adjoint(inverses), state.signals, state.before
+        reach = system.adjoint(inverses)
         reach = np.maximum(reach, 0.05 * reach.max())  # beyond the border, a pixel is hardly seen
 
         def updated(signal: Array, y: Array) -> Array:
             fit = np.maximum(system.forward(signal) + dark * weights, 1e-6 * noise_var * weights + 1e-30)
             return np.maximum(signal * (1 + system.adjoint(((y + dark * weights) / fit - 1) * inverses) / reach), 1e-9)
 
-        def both_updated(signals: Array) -> Array:
-            return np.stack([updated(signals[0], model.y), updated(signals[1], model.y + signs)])
+        def stepped(signals: Array, before: Array, steps: range) -> tuple[Array, Array]:
+            for taken in steps:
+                ahead = signals * np.clip(signals / before, 0.2, 5) ** (taken / (taken + 3))
+                signals, before = np.stack([updated(ahead[0], model.y), updated(ahead[1], model.y + signs)]), signals
+            return signals, before
 
-        steps = max(ceil(self.growth * state.steps), 2)
-        for taken in range(state.steps, steps):
-            signals, before = (
-                both_updated(signals * np.clip(signals / before, 0.2, 5) ** (taken / (taken + 3))),
-                signals,
-            )
-        state = replace(state, signals=signals, before=before, steps=steps)
+        is_searching = state.steps < min(self.overshoot * max(state.best_steps, 3), self.most_steps)
+        is_done = state.denoisings + 1 == self.denoisings and not is_searching
+        if is_searching:
+            steps = max(ceil(self.growth * state.steps), 2)
+            signals, before = stepped(state.signals, state.before, range(state.steps, steps))
+            error_var = energy(signals[1] - signals[0]) / (self.nudge**2 * system.unknowns) + 1e-30
+            state, noisy = replace(state, signals=signals, before=before, steps=steps, error_var=error_var), signals
+        else:  # it ends on a step, since denoising a root loses light
+            noisy, denoised = state.signals, self._denoised(state.signals, turn)
+            signals = stepped(denoised, denoised, range(1 if is_done else ceil(self.between * state.best_steps)))[0]
+            state = replace(state, signals=signals, denoisings=state.denoisings + 1)
 
-        is_done = steps >= min(self.overshoot * max(state.best_steps, 3), self.most_steps) and state.least_score < inf
-        estimates = both_updated(self._denoised(signals, turn)) if is_done else signals  # denoising a root loses light
-        fits = [system.forward(each) for each in estimates]
+        fits = [system.forward(each) for each in signals]
         unfitted, residual = max(1 - inner(signs, fits[1] - fits[0]) / energy(signs), 0.01), energy(model.y - fits[0])
-        if residual / unfitted**2 < self.gain * state.least_score:
-            state = replace(state, least_score=residual / unfitted**2, best_steps=steps)
-        # The noise that has been let in. Denoising trades it for about as much lost detail.
-        error_var = energy(signals[1] - signals[0]) / (self.nudge**2 * system.unknowns) + 1e-30
+        if is_searching and residual / unfitted**2 < self.gain * state.least_score:
+            state = replace(state, least_score=residual / unfitted**2, best_steps=state.steps)
+        error_var = state.error_var
         report = Report(
-            _DENOISED if is_done else _GROWING, signals[0], estimates[0], error_var, error_var, error_var, noise_var
+            _DENOISED if is_done else _GROWING, noisy[0], signals[0], error_var, error_var, error_var, noise_var
         )
         return state, replace(report, cg_iterations=0, residual=residual, freedom=unfitted)
 
