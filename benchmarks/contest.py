@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from benchmarks.harness import TOOL, Bench, Cost, Missing, measure
@@ -53,6 +54,8 @@ class Contest:
             self._bench.quality.append(["", "vamp-recon 0.1.0", "missing", "", ""])
             return None
         shutil.unpack_archive(archive, folder / "first")
+        with h5py.File(problem, "r+") as fields:
+            fields.attrs["format_version"] = 1  # it uses no later field
         words = ["env", "-C", folder / "first", *TOOL, "run", problem, "-o", self._bench.result, "--force"]
         measure([*words, "--max-iter", 1])  # compiles its kernels
         cost = measure(words)

@@ -32,6 +32,7 @@ def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: f
     if isinstance(plan.solver, ByCg):
         return power(plan.solver.error_sample(progress.state, rng))
     own = report.error_var * system.unknowns / system.space.size * (_SHORTFALL if plan.averaging else 1)
+    own *= model.strength / settings.strength  # the data lower it where the variance overstates the noise
     if model.column_scales is not None:  # a weak column's error counts for much, but only if its value is in doubt
         squares, slopes = model.column_scales**2, _slopes(plan, report)
         own *= float(np.mean(squares * slopes) / (np.mean(squares) * np.mean(slopes) or 1))
