@@ -83,8 +83,11 @@ def test_the_camera_is_learned_and_the_borders_do_not_wrap(rng):
     assert nmse_db(read("out.h5"), 3 * x) < -20 and read("out.h5")[-3:].max() < 0.02 * 3 * x.max()
 
 
-def test_sparse_photons_come_near_richardson_lucy_at_its_best(rng):
+@pytest.mark.parametrize(("kind", "behind"), [("points", 1), ("bars", -7)])
+def test_sparse_photons_beside_richardson_lucy_at_its_best(rng, kind, behind):
     x = ndimage.gaussian_filter(2000 * (rng.random((64, 64)) < 0.01) * rng.random((64, 64)), 0.8, mode="wrap") + 0.3
+    if kind == "bars":
+        x = np.pad(np.tile([[150.0], [0], [0], [0], [0], [0], [0], [0]], (4, 40)), ((16, 16), (12, 12))) + 0.3
     kernel = PSF[:, 4] / PSF[:, 4].sum()
     y = rng.poisson(ndimage.convolve(x, kernel, mode="wrap"))
     estimate, best = np.ones(x.shape), 0
@@ -94,4 +97,4 @@ def test_sparse_photons_come_near_richardson_lucy_at_its_best(rng):
     operator = {"kind": "convolution", "kernel": kernel, "boundary": "periodic"}
     save("a.h5", {"y": y, "nonnegative": True, "noise_model": "photons", "operator": operator})
     cli("run", "a.h5", "-o", "out.h5")
-    assert nmse_db(read("out.h5"), x) < best + 1
+    assert nmse_db(read("out.h5"), x) < best + behind

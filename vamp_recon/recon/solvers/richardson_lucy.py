@@ -39,7 +39,7 @@ class RichardsonLucy:
     gain: float = 0.999  # of the score, to count as better
     nudge: float = 0.1  # of the twin, in standard deviations
     most_steps: int = 2000
-    denoisings: int = 5  # of the square root, each of which clears what the steps before it have let in
+    denoisings: int = 5  # of the square root, at most; each clears what the steps before it have let in
     between: float = 0.2  # the steps from one to the next, as a share of those that predict best
 
     def start(self) -> LucyState:
@@ -71,27 +71,38 @@ class RichardsonLucy:
                 signals, before = np.stack([updated(ahead[0], model.y), updated(ahead[1], model.y + signs)]), signals
             return signals, before
 
-        is_searching = state.steps < min(self.overshoot * max(state.best_steps, 3), self.most_steps)
-        is_done = state.denoisings + 1 == self.denoisings and not is_searching
-        if is_searching:
-            steps = max(ceil(self.growth * state.steps), 2)
-            signals, before = stepped(state.signals, state.before, range(state.steps, steps))
-            error_var = energy(signals[1] - signals[0]) / (self.nudge**2 * system.unknowns) + 1e-30
-            state, noisy = replace(state, signals=signals, before=before, steps=steps, error_var=error_var), signals
-        else:  # it ends on a step, since denoising a root loses light
-            noisy, denoised = state.signals, self._denoised(state.signals, turn)
-            signals = stepped(denoised, denoised, range(1 if is_done else ceil(self.between * state.best_steps)))[0]
-            state = replace(state, signals=signals, denoisings=state.denoisings + 1)
+        def scored(signals: Array) -> tuple[float, float]:
+            fits = [system.forward(each) for each in signals]
+            return energy(model.y - fits[0]), max(1 - inner(signs, fits[1] - fits[0]) / energy(signs), 0.01)
 
-        fits = [system.forward(each) for each in signals]
-        unfitted, residual = max(1 - inner(signs, fits[1] - fits[0]) / energy(signs), 0.01), energy(model.y - fits[0])
-        if is_searching and residual / unfitted**2 < self.gain * state.least_score:
-            state = replace(state, least_score=residual / unfitted**2, best_steps=state.steps)
-        error_var = state.error_var
-        report = Report(
-            _DENOISED if is_done else _GROWING, noisy[0], signals[0], error_var, error_var, error_var, noise_var
-        )
-        return state, replace(report, cg_iterations=0, residual=residual, freedom=unfitted)
+        if state.steps < min(self.overshoot * max(state.best_steps, 3), self.most_steps):
+            steps = max(ceil(self.growth * state.steps), 2)
+            noisy, before = stepped(state.signals, state.before, range(state.steps, steps))
+            error_var, (residual, unfitted) = (
+                energy(noisy[1] - noisy[0]) / (self.nudge**2 * system.unknowns),
+                scored(noisy),
+            )
+            state, step = (
+                replace(state, signals=noisy, before=before, steps=steps, error_var=error_var + 1e-30),
+                _GROWING,
+            )
+            if residual / unfitted**2 < self.gain * state.least_score:
+                state = replace(state, least_score=residual / unfitted**2, best_steps=steps)
+        else:
+            steps = ceil(self.between * state.best_steps) if state.denoisings else 0
+            noisy = stepped(state.signals, state.signals, range(steps))[0]
+            denoised = self._denoised(noisy, turn)
+            signals = stepped(denoised, denoised, range(1))[0]  # denoising a root loses light
+            residual, unfitted = scored(signals)
+            if state.denoisings and self.gain * residual / unfitted**2 > state.least_score:  # it wears points down
+                step, (residual, unfitted) = _DENOISED, scored(state.signals)
+            else:
+                state = replace(
+                    state, signals=signals, denoisings=state.denoisings + 1, least_score=residual / unfitted**2
+                )
+                step = _DENOISED if state.denoisings == self.denoisings else _GROWING
+        report = Report(step, noisy[0], state.signals[0], *[state.error_var] * 3, noise_var)
+        return state, replace(report, residual=residual, freedom=unfitted)
 
     def _denoised(self, signals: Array, turn: Turn) -> Array:
         roots = np.sqrt(signals)
