@@ -143,7 +143,8 @@ algorithm = together(
     option("--corrections", type=Several(click.STRING, "auto|none|A[,B...]"), default="auto", show_default=True,
            help="Which of the instrument's corrections may be applied to y."),
     seed,
-    option("--threads", type=click.IntRange(1, 4096), help="How many threads to use.  [default: the CPUs that the process may use]"),
+    option("--threads", type=click.IntRange(1, 4096),
+           help="How many threads to use.  [default: the CPUs that the process may use]"),
 )  # fmt: skip
 
 

@@ -40,7 +40,7 @@ class RichardsonLucy:
     nudge: float = 0.1  # of the twin, in standard deviations
     most_steps: int = 2000
     denoisings: int = 5  # of the square root, at most; each clears what the steps before it have let in
-    between: float = 0.2  # the steps from one to the next, as a share of those that predict best
+    between: float = 0.4  # the steps from one to the next, as a share of those that predict best
 
     def start(self) -> LucyState:
         if self.model.counts is None:
@@ -101,7 +101,7 @@ class RichardsonLucy:
                     state, signals=signals, denoisings=state.denoisings + 1, least_score=residual / unfitted**2
                 )
                 step = _DENOISED if state.denoisings == self.denoisings else _GROWING
-        report = Report(step, noisy[0], state.signals[0], *[state.error_var] * 3, noise_var)
+        report = Report(step, noisy[0], state.signals[0], state.error_var, state.error_var, state.error_var, noise_var)
         return state, replace(report, residual=residual, freedom=unfitted)
 
     def _denoised(self, signals: Array, turn: Turn) -> Array:
