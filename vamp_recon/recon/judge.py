@@ -49,12 +49,10 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
     is_telling, shown = unfitted > _TELLING_FREEDOM, residual / system.measurements / unfitted
     if not (is_telling or system.is_exact or isinstance(plan.solver, ByCg)):
         shown = noise_var  # the residual is what CG has left unsolved
-    score = (
-        progress.stretch.scores[-1]
-        if model.rehearsed
-        else shown / unfitted ** (1 if report.step.name == "linear" else _WARINESS)
-    )
     is_sparse = is_pointwise((candidate.prior,)) or (candidate.prior == "l1wav" and not model.is_image)
+    # Under a random operator VAMP's own count holds for an image, and wariness would only favour the linear estimate.
+    is_counted = report.step.name == "linear" or (model.is_image and system.traits.looks_random and not is_sparse)
+    score = progress.stretch.scores[-1] if model.rehearsed else shown / unfitted ** (1 if is_counted else _WARINESS)
     is_settled = is_telling and (progress.status == "converged" or iterations > plan.stopping.window)
     if is_sparse and is_settled and _fits_by_chance(model, report.residual or residual, unfitted):
         score = max(score, power(model.y))
