@@ -59,9 +59,8 @@ def _aligned(
     else:
         axes = [parallel_axis(each, angles) for each in sinograms]
     axis, tilt = axis_line(rows, axes)
-    found = Axis(
-        stored := detector.stored_column(axis.centre), axis.doubt * (detector.stored_column(axis.centre + 1) - stored)
-    )
+    stored = detector.stored_column(axis.centre)
+    found = Axis(stored, axis.doubt * (detector.stored_column(axis.centre + 1) - stored))
     if given is not None:
         if axis.doubt <= _UNSURE and abs(detector.column_of(given) - axis.centre) > _ASTRAY:
             notes.append(

@@ -93,17 +93,16 @@ class BySvd:
         constant = system.constant(0) if order is None else best_constant(model)[0]
         y, count, squares = (model.y - system.forward(constant)).ravel(), system.measurements, basis.values**2
         along = (y.conj() @ basis.left).conj()
-        snrs = _SNRS
-        shifts = squares.sum() / count / snrs
+        shifts = squares.sum() / count / _SNRS
         unfitted = shifts[:, None] / (squares + shifts[:, None])
         misfits = unfitted @ abs(along) ** 2 + energy(y - basis.left @ along)
         noise_vars = np.maximum(
-            misfits / count if model.noise.given is None else model.noise.given + 0 * snrs, model.noise.least
+            misfits / count if model.noise.given is None else model.noise.given + 0 * _SNRS, model.noise.least
         )
         logs = (np.log(unfitted).sum(1) - misfits / noise_vars - count * np.log(noise_vars)) / (
             1 + (y.dtype.kind != "c")
         )
-        logs -= (np.log(snrs / self.usual_snr) / self.snr_spread) ** 2 / 2
+        logs -= (np.log(_SNRS / self.usual_snr) / self.snr_spread) ** 2 / 2
         evidence = float(np.logaddexp.reduce(logs))
         odds, gains, variances = (
             np.exp(logs - evidence),

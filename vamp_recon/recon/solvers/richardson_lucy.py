@@ -1,6 +1,6 @@
 """`rl`: Richardson-Lucy with momentum, for photon counts; stopped by the data, then run in turns with a denoiser.
 
-Its steps are in proportion to the signal, so it finds thin bright things on a dark ground, which additive steps do
+Its steps are in proportion to the signal, so it finds thin bright things on a dark background, which additive steps do
 only slowly. A twin on slightly noisier data shows how much of y's noise it has fitted.
 """
 
@@ -31,6 +31,50 @@ class LucyState:
     error_var: float = 0.0  # the noise that the search has let in. Denoising trades it for about as much lost detail
 
 
+class _Twins:
+    """Richardson-Lucy on y and on y with a little more noise, side by side."""
+
+    def __init__(self, model: Model, nudge: float) -> None:
+        assert model.counts is not None
+        self._system, (self._weights, self._dark, self.noise_var) = model.system, model.counts
+        system, self._y = model.system, model.y
+        signs = random_signs(np.random.default_rng(0), model.y.shape, system.dtype)
+        self._noise = signs * system.rows * (nudge * self.noise_var**0.5)
+        self._inverses = system.rows / np.where(system.rows, self._weights, 1)
+        reach = system.adjoint(self._inverses)
+        self._reach = np.maximum(reach, 0.05 * reach.max())  # beyond the border, a pixel is hardly seen
+
+    def _updated(self, signal: Array, y: Array) -> Array:
+        dark = self._dark * self._weights
+        fit = np.maximum(self._system.forward(signal) + dark, 1e-6 * self.noise_var * self._weights + 1e-30)
+        change = self._system.adjoint(((y + dark) / fit - 1) * self._inverses) / self._reach
+        return np.maximum(signal * (1 + change), 1e-9)
+
+    def stepped(self, signals: Array, before: Array, steps: range) -> tuple[Array, Array]:
+        for taken in steps:
+            own, twin = signals * np.clip(signals / before, 0.2, 5) ** (taken / (taken + 3))
+            signals, before = (
+                np.stack([self._updated(own, self._y), self._updated(twin, self._y + self._noise)]),
+                signals,
+            )
+        return signals, before
+
+    def fit(self, signals: Array) -> "_Fit":
+        own, twin = (self._system.forward(each) for each in signals)
+        return _Fit(energy(self._y - own), max(1 - inner(self._noise, twin - own) / energy(self._noise), 0.01))
+
+
+@dataclass(frozen=True)
+class _Fit:
+    residual: float
+    unfitted: float  # the share of y's degrees of freedom
+
+    @property
+    def score(self) -> float:
+        """By generalised cross-validation."""
+        return self.residual / self.unfitted**2
+
+
 @dataclass(frozen=True)
 class RichardsonLucy:
     model: Model
@@ -49,60 +93,35 @@ class RichardsonLucy:
         return LucyState(signals, signals)
 
     def step(self, state: LucyState, turn: Turn) -> tuple[LucyState, Report]:
-        model, system = self.model, self.model.system
-        assert model.counts is not None
-        weights, dark, noise_var = model.counts
-        signs = (
-            random_signs(np.random.default_rng(0), model.y.shape, system.dtype)
-            * system.rows
-            * (self.nudge * noise_var**0.5)
-        )
-        inverses = system.rows / np.where(system.rows, weights, 1)
-        reach = system.adjoint(inverses)
-        reach = np.maximum(reach, 0.05 * reach.max())  # beyond the border, a pixel is hardly seen
-
-        def updated(signal: Array, y: Array) -> Array:
-            fit = np.maximum(system.forward(signal) + dark * weights, 1e-6 * noise_var * weights + 1e-30)
-            return np.maximum(signal * (1 + system.adjoint(((y + dark * weights) / fit - 1) * inverses) / reach), 1e-9)
-
-        def stepped(signals: Array, before: Array, steps: range) -> tuple[Array, Array]:
-            for taken in steps:
-                ahead = signals * np.clip(signals / before, 0.2, 5) ** (taken / (taken + 3))
-                signals, before = np.stack([updated(ahead[0], model.y), updated(ahead[1], model.y + signs)]), signals
-            return signals, before
-
-        def scored(signals: Array) -> tuple[float, float]:
-            fits = [system.forward(each) for each in signals]
-            return energy(model.y - fits[0]), max(1 - inner(signs, fits[1] - fits[0]) / energy(signs), 0.01)
-
+        twins, is_done = _Twins(self.model, self.nudge), False
         if state.steps < min(self.overshoot * max(state.best_steps, 3), self.most_steps):
-            steps = max(ceil(self.growth * state.steps), 2)
-            noisy, before = stepped(state.signals, state.before, range(state.steps, steps))
-            error_var, (residual, unfitted) = (
-                energy(noisy[1] - noisy[0]) / (self.nudge**2 * system.unknowns),
-                scored(noisy),
-            )
-            state, step = (
-                replace(state, signals=noisy, before=before, steps=steps, error_var=error_var + 1e-30),
-                _GROWING,
-            )
-            if residual / unfitted**2 < self.gain * state.least_score:
-                state = replace(state, least_score=residual / unfitted**2, best_steps=steps)
+            state, fit = self._searched(twins, state)
+            noisy = state.signals
         else:
             steps = ceil(self.between * state.best_steps) if state.denoisings else 0
-            noisy = stepped(state.signals, state.signals, range(steps))[0]
+            noisy = twins.stepped(state.signals, state.signals, range(steps))[0]
             denoised = self._denoised(noisy, turn)
-            signals = stepped(denoised, denoised, range(1))[0]  # denoising a root loses light
-            residual, unfitted = scored(signals)
-            if state.denoisings and self.gain * residual / unfitted**2 > state.least_score:  # it wears points down
-                step, (residual, unfitted) = _DENOISED, scored(state.signals)
+            fit = twins.fit(signals := twins.stepped(denoised, denoised, range(1))[0])  # denoising a root loses light
+            if state.denoisings and self.gain * fit.score > state.least_score:  # it is wearing points down
+                is_done, fit = True, twins.fit(state.signals)
             else:
-                state = replace(
-                    state, signals=signals, denoisings=state.denoisings + 1, least_score=residual / unfitted**2
-                )
-                step = _DENOISED if state.denoisings == self.denoisings else _GROWING
-        report = Report(step, noisy[0], state.signals[0], state.error_var, state.error_var, state.error_var, noise_var)
-        return state, replace(report, residual=residual, freedom=unfitted)
+                state = replace(state, signals=signals, denoisings=state.denoisings + 1, least_score=fit.score)
+                is_done = state.denoisings == self.denoisings
+        step, error = _DENOISED if is_done else _GROWING, state.error_var
+        report = Report(step, noisy[0], state.signals[0], error, error, error, twins.noise_var)
+        return state, replace(report, residual=fit.residual, freedom=fit.unfitted)
+
+    def _searched(self, twins: _Twins, state: LucyState) -> tuple[LucyState, _Fit]:
+        """More steps, in search of the number that predicts best."""
+        steps = max(ceil(self.growth * state.steps), 2)
+        signals, before = twins.stepped(state.signals, state.before, range(state.steps, steps))
+        error_var = energy(signals[1] - signals[0]) / (self.nudge**2 * self.model.system.unknowns) + 1e-30
+        state, fit = (
+            replace(state, signals=signals, before=before, steps=steps, error_var=error_var),
+            twins.fit(signals),
+        )
+        is_best = fit.score < self.gain * state.least_score
+        return replace(state, least_score=fit.score, best_steps=steps) if is_best else state, fit
 
     def _denoised(self, signals: Array, turn: Turn) -> Array:
         roots = np.sqrt(signals)
