@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.io
 from phantoms import blobs, coil_maps, kspace_of, lines
+from scipy import ndimage
 from support import cli, nmse_db, noise, picture, read, save
 
 import vamp_recon as vr
@@ -126,6 +127,18 @@ def test_a_cine_scan_is_solved_as_a_series_from_ismrmrd_and_from_bart(rng):
     Path("k.hdr").write_text("# Dimensions\n40 48 1 4 1 1 1 1 1 1 6\n")
     cli("import", "k.cfl", "-o", "a.h5")
     assert np.array_equal(read("a.h5", "y"), kspace) and read("a.h5", "operator/axes") == "t,y,x"
+
+
+def test_a_series_that_moves_and_changes_contrast_beats_either_half_of_its_prior(rng):
+    still, vessels = blobs(rng, 48, 48), ndimage.gaussian_filter(noise(rng, (48, 48)), 2) > 0.15
+    x = np.stack([ndimage.shift(still * (1 + vessels * t / 10), (2 * np.sin(t), 0)) for t in range(10)])
+    mask = np.repeat((rng.random((10, 48, 1)) < 0.25) | lines(48, 48, 4)[:, None], 48, axis=2)
+    operator = vr.Mri(mask, space=vr.Space(x.shape, ("t", "y", "x")))
+    y = operator.forward(x.astype(complex))
+    problem = vr.Problem(operator, operator.unpack(y + 0.02 * noise(rng, y.shape, True)))
+    ladders = None, ("bm4d-fast+dark+phase",), ("bm3d-fast+time+dark+phase",)
+    default, *halves = (nmse_db(vr.reconstruct(problem, vr.Settings(denoisers=each)).x, x) for each in ladders)
+    assert default < min(halves) - 1
 
 
 @pytest.mark.parametrize("unit", [1, 1 / 32])

@@ -128,8 +128,8 @@ algorithm = together(
            help="cg-vamp is plug-and-play Douglas-Rachford for scanners; linear is SENSE, FBP, FDK or Tikhonov."),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
            help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, "
-                "bm4d-fast, bm4d, bm3d-ref, rl or module:function. A name may end in +dark, +phase or +time.  "
-                "[default: whichever predicts the data best]"),
+                "bm4d-fast, bm4d, bm4d-series, bm3d-ref, rl or module:function. A name may end in +dark, +phase or "
+                "+time.  [default: whichever predicts the data best]"),
     option("--strength", type=float, default=1.0, metavar="S",
            help="Regularise more or less: it scales the denoiser's σ.  [default: 1]"),
     option("--cg-drop", type=float, metavar="C", help="Use the paper's auto-tuned CG, with this variance drop."),

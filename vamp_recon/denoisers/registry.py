@@ -27,6 +27,7 @@ COSTS = {
     "bm3d": 500.0,
     "bm4d-fast": 300.0,
     "bm4d": 1200.0,
+    "bm4d-series": 500.0,
     "bm3d-ref": 40000.0,
 }
 _USER_COST = 2000.0
@@ -47,6 +48,11 @@ def _tune_user_function(name: str, function: RealDenoiser, _: Array, level: Leve
         return (result / level.unit).astype(noisy.dtype)
 
     return lambda noisy: by_parts(in_own_units, noisy, level.variance**0.5)
+
+
+def _tune_mean(parts: list[Denoiser], noisy: Array, level: Level) -> Estimator:
+    estimators = [part.tune(noisy, level) for part in parts]
+    return lambda values: np.mean([estimator(values) for estimator in estimators], axis=0)
 
 
 def _bm3d_function(name: str) -> RealDenoiser:
@@ -70,9 +76,9 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
     if choice == "rl":  # the solver of that name ends on a denoiser
         return replace(make_denoiser({1: "l1wav", 2: "bm3d", 3: "bm4d"}[len(space.grid_axes)], space), name=choice)
     base, plus, aid = choice.rpartition("+")
+    if ((plus and aid == "time") or choice == "bm4d-series") and space.axes[0] != "t":
+        raise InputError(f"--denoisers: {choice} needs a series, with t first in /operator/axes")
     if plus and aid in AIDS:
-        if aid == "time" and space.axes[0] != "t":
-            raise InputError(f"--denoisers: {choice} needs a series, with t first in /operator/axes")
         plain = make_denoiser(base, space)
         return Denoiser(choice, partial(AIDS[aid], plain.tune, space), plain.cost)
     if choice not in COSTS:
@@ -93,6 +99,9 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
         return Denoiser(choice, partial(tune_wavelet, space=space), COSTS[choice])
     if len(space.grid_axes) < 2:
         raise InputError(f"--denoisers: {choice} needs an image, but the signal is 1-D; set /operator/shape, or use gm")
+    if choice == "bm4d-series":  # cubes follow motion and components follow contrast, so their errors differ
+        parts = [make_denoiser(name, space) for name in ("bm4d-fast", "bm3d-fast+time")]
+        return Denoiser(choice, partial(_tune_mean, parts), COSTS[choice])
     if choice.startswith("bm4d"):
         from vamp_recon.denoisers.bm3d.geometry import CUBES, FAST_CUBES
         from vamp_recon.denoisers.bm3d.stages import bm4d

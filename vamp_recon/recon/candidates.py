@@ -78,7 +78,7 @@ def patch_priors(space: Space) -> list[str]:
     """The likeliest first."""
     if len(space.grid_axes) < 3 or min(space.shape) < 2:
         return ["bm3d"]
-    return ["bm3d+time", "bm4d"] if "t" in space.axes else ["bm4d", "bm3d"] if min(space.shape) >= 4 else ["bm3d"]
+    return ["bm4d-series"] if space.axes[0] == "t" else ["bm4d", "bm3d"] if min(space.shape) >= 4 else ["bm3d"]
 
 
 def favourite(space: Space, is_smooth: bool) -> str:
