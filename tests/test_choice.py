@@ -60,8 +60,9 @@ def test_ridge_is_tikhonov_at_the_likeliest_weight(rng):
 
 
 def test_noiseless_full_data_come_back_exact(rng):
-    x = blobs(rng, 48, 48)
-    assert nmse_db(vr.reconstruct(vr.Problem(vr.Mri(np.ones(x.shape, bool)), kspace_of(x))).x, x) < -50
+    images = [blobs(rng, 48, 48) for _ in range(5)]
+    errors = [nmse_db(vr.reconstruct(vr.Problem(vr.Mri(np.ones(x.shape, bool)), kspace_of(x))).x, x) for x in images]
+    assert max(errors) < -45 and np.median(errors) < -55
 
 
 def test_a_noise_level_that_is_far_too_low_is_replaced_unless_it_is_typed(rng):
@@ -104,6 +105,27 @@ def test_wild_measurements_are_left_out(rng, kind):
     clean, spiked = (vr.reconstruct(vr.Problem(problem.operator, each)) for each in (problem.y, y))
     assert not any("outlier" in note for note in clean.notes) and "outlier(s)" in " ".join(spiked.notes)
     assert nmse_db(spiked.x, x) < nmse_db(clean.x, x) + 1
+
+
+@pytest.mark.parametrize("side", [40, 64])  # solved exactly, and by CG
+def test_a_few_grey_levels_that_happen_to_fit_do_not_beat_the_picture(side):
+    x = picture(side, side) + ndimage.gaussian_filter(noise(np.random.default_rng(0), (side, side)), 0.7) / 4
+    for seed, share in enumerate([0.12, 0.2] * 4):
+        rng = np.random.default_rng(seed)
+        rows, signs = rng.permutation(x.size)[: int(share * x.size)], rng.choice([-1.0, 1], x.size)
+        result = vr.reconstruct(measured(rng, vr.Transform("dct", x.shape, rows, signs=signs), x, 30))
+        assert result.log["denoiser"][-1] != "gm" and nmse_db(result.x, x) < -10
+
+
+def test_a_collapsed_prior_scores_no_better_than_it_fits():
+    x = picture(40, 40)
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        operator = vr.Transform("dct", x.shape, rng.permutation(x.size)[:200], signs=rng.choice([-1.0, 1], x.size))
+        problem = measured(rng, operator, x, 30)
+        result = vr.reconstruct(problem, vr.Settings(denoisers=("gm",)))
+        score = result.candidates["score"][result.candidates["outcome"] == "chosen"]
+        assert score > 0.45 * np.mean((problem.y - operator.forward(result.x)) ** 2)
 
 
 def test_a_greater_strength_smooths_more(rng):

@@ -13,16 +13,18 @@ from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.noise_level import freedom
 from vamp_recon.recon.plan import Plan, is_pointwise
-from vamp_recon.recon.solvers.base import judged
+from vamp_recon.recon.solvers.base import Report, best_constant, judged
 from vamp_recon.recon.solvers.gaussian import ByCg
 
 _HELD_OUT_MARGIN = 0.005
 _TELLING_FREEDOM = 0.3  # with less of y left unfitted, the residual only repeats the level that was assumed
 _WARINESS = 1.15  # for degrees of freedom that are only estimated; 1 is plain generalised cross-validation
+_SWAY = 2  # what a swaying estimate's own residual may be, over its score
 _HEAT = 4  # over the power of the largest misses
 _DARK_ALLOWANCE = 1.5  # of the score. Emptying the background takes mass that the next linear steps put back elsewhere
 _MOST_SCREENED = 2**14  # samples
-_SCREEN_MARGIN = 0.1  # the leader has shaped its input to suit itself, unless a random operator whitens it
+# The leader has shaped its input to suit itself. A random operator whitens it, and then a rival must be clearly better.
+_SCREEN_MARGIN = 0.1
 
 
 def margin(model: Model) -> float:
@@ -39,7 +41,7 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
     if report is None:  # a constant fits exactly
         return Trial(candidate, 0.0, 0, noise_var * unit, noise_var * unit)
     if not isinstance(plan.solver, ByCg):
-        unfitted = report.freedom or freedom(system, noise_var, report.var_to_linear)
+        unfitted = report.freedom or freedom(system, noise_var, _working_variance(model, report, noise_var))
     else:
         unfitted = 1 if model.rehearsed else max(1 - plan.solver.fitted(progress.state)[0] / system.measurements, 1e-9)
     estimate = (
@@ -53,6 +55,8 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
     # Under a random operator VAMP's own count holds for an image, and wariness would only favour the linear estimate.
     is_counted = report.step.name == "linear" or (model.is_image and system.traits.looks_random and not is_sparse)
     score = progress.stretch.scores[-1] if model.rehearsed else shown / unfitted ** (1 if is_counted else _WARINESS)
+    if estimate is report.fitted:  # that fits y even where the prior has collapsed, and the estimate does not
+        score = max(score, _misfit(model, progress.estimate) / _SWAY)
     is_settled = is_telling and (progress.status == "converged" or iterations > plan.stopping.window)
     if is_sparse and is_settled and _fits_by_chance(model, report.residual or residual, unfitted):
         score = max(score, power(model.y))
@@ -66,6 +70,20 @@ def trial_of(candidate: Candidate, plan: Plan, progress: Progress, linear: Array
     return Trial(
         candidate, score * unit, iterations, noise_var * unit, shown * unit, is_telling, report.evidence, own, error
     )
+
+
+def _working_variance(model: Model, report: Report, noise_var: float) -> float:
+    """v(B→A); or what the symmetric step's own variance stands for, if the last α alone would flatter the run."""
+    if report.step.name != "symmetric" or model.rehearsed:
+        return report.var_to_linear
+    ratio = model.system.spectrum.variance_ratio(noise_var / report.var_to_linear)
+    return max(report.var_to_linear, report.var_to_denoiser / ratio)
+
+
+def _misfit(model: Model, estimate: Array) -> float:
+    """The mean squared residual, apart from what an error in the signal's mean gives: see `judged`."""
+    left = replace(model, y=model.y - model.system.forward(estimate), nonnegative=False)
+    return best_constant(left)[1] / model.system.measurements
 
 
 def _fits_by_chance(model: Model, residual: float, unfitted: float) -> bool:
@@ -120,7 +138,7 @@ class Screen:
             most = _DARK_ALLOWANCE if name.endswith("+dark") else 1 - _HELD_OUT_MARGIN
             return model.rehearsed.score(estimate) < most * self._progress.stretch.scores[-1]
         own = self._risk(self._own)
-        margin = _SCREEN_MARGIN * (not (model.is_image and model.system.traits.looks_random))
+        margin = -_SCREEN_MARGIN if model.is_image and model.system.traits.looks_random else _SCREEN_MARGIN
         return bool(self._risk(name) < own + margin * np.clip(min(own + 0.2, 1 - own), 0, 1))
 
     def _estimator(self, name: str, noisy: Array) -> Estimator:
