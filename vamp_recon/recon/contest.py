@@ -20,7 +20,6 @@ from vamp_recon.recon.solvers.gaussian import ByCg
 Kept = tuple[tuple[int, Progress], ...]  # runs that have ended, by their place among the trials
 _GAPS = 3  # times the noise: a score above this is mostly the estimate's own error
 _GAUSSIAN_STEPS = 4  # of its weight, before a Gaussian prior is judged
-_HOPELESS = 10  # times the best score: such a run need not be kept
 
 
 @dataclass(frozen=True)
@@ -91,13 +90,7 @@ class Contest:
         plan, trial = planner.plan(candidate), Trial(candidate, inf, progress.iterations)
         if not planner.is_single:
             trial = judge.trial_of(candidate, plan, progress, self._linear(trials, standing.kept, plan))
-        hopeless = _HOPELESS * min((each.score for each in trials), default=inf)
-        kept = tuple(
-            run
-            for run in standing.kept
-            if trials[run[0]].score <= hopeless or is_gaussian(planner.ladder(trials[run[0]].candidate))
-        )
-        trials, kept = (*trials, trial), (*kept, (len(trials), progress))
+        trials, kept = (*trials, trial), (*standing.kept, (len(trials), progress))
         return self._next(
             trials, kept, progress.calls + planner.spent() - calls, progress.seconds + time.perf_counter() - clock
         )
