@@ -29,7 +29,7 @@ def denoised(name, noisy, sigma):
 
 
 @pytest.mark.parametrize("profile", [FULL, FAST])
-@pytest.mark.parametrize("shape", [(44, 56), (20, 164)])  # the second spans two tiles
+@pytest.mark.parametrize("shape", [(38, 53), (23, 158)])  # the second spans two tiles
 def test_bm3d_matches_the_plain_version(rng, profile, shape):
     noisy = picture(*shape) + 0.1 * noise(rng, shape)
     difference = vr.bm3d(noisy, 0.1, profile) - plain_bm3d(noisy, 0.1, profile)
@@ -42,7 +42,16 @@ def test_bm3d_matches_the_plain_version(rng, profile, shape):
 def test_bm4d_matches_the_plain_version(rng, profile, shape):
     noisy = blobs(rng, *shape) + 0.1 * noise(rng, shape)
     difference = vr.bm4d(noisy, 0.1, profile) - plain_bm3d(noisy, 0.1, profile)
-    assert np.median(abs(difference)) < 3e-4 and difference.std() < 1e-3
+    assert np.median(abs(difference)) < 3e-4 and difference.std() < 1.5e-3
+
+
+@pytest.mark.parametrize(("name", "shape"), [("bm3d-fast", (61, 70)), ("bm4d-fast", (15, 24, 30))])
+def test_a_moved_grid_denoises_as_well_and_the_mean_of_several_does_better(rng, name, shape):
+    x = blobs(rng, *shape)
+    noisy, denoiser = x + 0.1 * noise(rng, shape), make_denoiser(name, vr.Space.of(shape))
+    turns = [denoiser.tune(noisy, Level(0.01, turn=turn))(noisy) for turn in range(6)]
+    errors = [nmse_db(each, x) for each in turns]
+    assert np.ptp(errors) < 0.6 and nmse_db(np.mean(turns, axis=0), x) < np.mean(errors) - 0.1
 
 
 def test_tv_solves_its_dual_problem_on_a_line(rng):

@@ -53,7 +53,7 @@ def test_it_says_how_many_measurements_are_needed(kind):
     (few_quiet, few_noisy, many_quiet, many_noisy) = (point["psnr_db"] for point in report["sweep"])
     assert few_noisy < few_quiet < many_quiet and many_noisy < many_quiet
     cli("simulate", kind, "--shape", "64,64", "-o", "b.h5", "--snr", 60, "--sampling", report["target"]["sampling"])
-    cli("run", "b.h5", "-o", "out.h5")
+    cli("run", "b.h5", "-o", "out.h5", "--denoisers", "bm3d-fast,bm3d")  # the ladder that it predicts for
     truth = read("b.h5", "x_true")
     assert 29.5 < 10 * np.log10(truth.max() ** 2 / np.mean((read("out.h5") - truth) ** 2)) < 31.5
 

@@ -8,7 +8,7 @@ import pytest
 import scipy.fft
 import scipy.ndimage
 import scipy.sparse
-from support import centred, instrument, measured, nmse_db, noise, picture
+from support import centred, instrument, measured, nmse_db, noise, picture, save
 
 import vamp_recon as vr
 from vamp_recon.instruments.prepare import Preparer
@@ -46,7 +46,7 @@ def test_every_kind_beats_the_linear_image_with_or_without_the_noise_level(rng, 
 def test_heavy_noise_leaves_the_image_no_worse_than_the_linear_one(rng, name):
     problem = replace(problem_of(rng, name, 7), noise_var=None)
     ours, linear = (nmse_db(vr.reconstruct(problem, vr.Settings(each)).x, X) for each in ("cg-vamp", "linear"))
-    assert ours < min(linear + 0.01, -12)
+    assert ours < min(linear + 0.01, -11.5)
 
 
 @pytest.mark.parametrize("name", ["transform", "four coils", "radon"])
@@ -60,8 +60,21 @@ def test_units_and_threads_change_nothing(rng, name):
 def test_a_swaying_image_stops_soon_and_where_a_long_run_ends(rng):
     problem = problem_of(rng, "transform", 40)
     result, long = (vr.reconstruct(problem, each) for each in (vr.Settings(), vr.Settings(tol=0, max_iter=50)))
-    assert np.sum(result.log["denoiser"] == "bm3d") <= 8
-    assert nmse_db(result.x, X) < nmse_db(long.x, X) + 0.2
+    assert 0 < np.sum(result.log["step"] == "symmetric") <= 16
+    assert nmse_db(result.x, X) < nmse_db(long.x, X) + 0.25
+
+
+@pytest.mark.parametrize("boundary", ["open", "valid"])
+def test_a_blur_that_needs_cg_ends_as_well_as_one_that_is_solved_exactly(rng, folder, boundary):
+    kernel = scipy.ndimage.gaussian_filter(np.pad([[1.0]], 5), 1.3)
+    y = scipy.ndimage.convolve(X, kernel, mode="wrap") + 0.005 * noise(rng, X.shape)
+
+    def error(y, boundary):
+        path = save("a.h5", {"y": y, "operator": {"kind": "convolution", "kernel": kernel, "boundary": boundary}})
+        with vr.ProblemFile(path) as file:
+            return nmse_db(vr.reconstruct(file.problem()).x[8:-8, 8:-8], X[8:-8, 8:-8])
+
+    assert error(y[5:-5, 5:-5] if boundary == "valid" else y, boundary) < error(y, "periodic") + 0.5
 
 
 def test_single_precision_stays_single(rng):

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.denoisers.aids import AIDS
+from vamp_recon.denoisers.aids import AIDS, Tuner
 from vamp_recon.denoisers.base import Denoiser, Estimator, Level
 from vamp_recon.denoisers.gaussian import tune_ridge, tune_smooth
 from vamp_recon.denoisers.mixture import tune_mixture
@@ -23,18 +23,14 @@ COSTS = {
     "gm": 40.0,
     "tv": 40.0,
     "l1wav": 30.0,
-    "bm3d-fast": 200.0,
+    "bm3d-fast": 180.0,
     "bm3d": 500.0,
-    "bm4d-fast": 300.0,
+    "bm4d-fast": 550.0,
     "bm4d": 1200.0,
-    "bm4d-series": 500.0,
+    "bm4d-series": 730.0,
     "bm3d-ref": 40000.0,
 }
 _USER_COST = 2000.0
-
-
-def _tune_by_planes(function: RealDenoiser, space: Space, _: Array, level: Level) -> Estimator:
-    return lambda noisy: by_planes(function, space, noisy, level.variance**0.5)
 
 
 def _tune_user_function(name: str, function: RealDenoiser, _: Array, level: Level) -> Estimator:
@@ -55,16 +51,24 @@ def _tune_mean(parts: list[Denoiser], noisy: Array, level: Level) -> Estimator:
     return lambda values: np.mean([estimator(values) for estimator in estimators], axis=0)
 
 
-def _bm3d_function(name: str) -> RealDenoiser:
+def _block_matching(name: str, space: Space) -> Tuner:
     if name == "bm3d-ref":
         from vamp_recon.denoisers.bm3d_package import import_package, package_bm3d
 
         import_package()
-        return package_bm3d
-    from vamp_recon.denoisers.bm3d.geometry import FAST, FULL
-    from vamp_recon.denoisers.bm3d.stages import bm3d
+        return lambda _, level: partial(by_planes, package_bm3d, space, sigma=level.variance**0.5)
+    from vamp_recon.denoisers.bm3d.geometry import CUBES, FAST, FAST_CUBES, FULL
+    from vamp_recon.denoisers.bm3d.stages import bm3d, bm4d
 
-    return partial(bm3d, profile=FULL if name == "bm3d" else FAST)
+    profile = {"bm3d": FULL, "bm3d-fast": FAST, "bm4d": CUBES, "bm4d-fast": FAST_CUBES}[name]
+
+    def tune(_: Array, level: Level) -> Estimator:
+        sigma = level.variance**0.5
+        if name.startswith("bm4d"):
+            return partial(by_parts, partial(bm4d, profile=profile, turn=level.turn), sigma=sigma)
+        return partial(by_planes, partial(bm3d, profile=profile, turn=level.turn), space, sigma=sigma)
+
+    return tune
 
 
 def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
@@ -102,12 +106,6 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
     if choice == "bm4d-series":  # cubes follow motion and components follow contrast, so their errors differ
         parts = [make_denoiser(name, space) for name in ("bm4d-fast", "bm3d-fast+time")]
         return Denoiser(choice, partial(_tune_mean, parts), COSTS[choice])
-    if choice.startswith("bm4d"):
-        from vamp_recon.denoisers.bm3d.geometry import CUBES, FAST_CUBES
-        from vamp_recon.denoisers.bm3d.stages import bm4d
-
-        if len(space.grid_axes) < 3:
-            raise InputError(f"--denoisers: {choice} needs a volume or a series, but the signal is an image; use bm3d")
-        cubes = partial(bm4d, profile=CUBES if choice == "bm4d" else FAST_CUBES)
-        return Denoiser(choice, lambda _, level: partial(by_parts, cubes, sigma=level.variance**0.5), COSTS[choice])
-    return Denoiser(choice, partial(_tune_by_planes, _bm3d_function(choice), space), COSTS[choice])
+    if choice.startswith("bm4d") and len(space.grid_axes) < 3:
+        raise InputError(f"--denoisers: {choice} needs a volume or a series, but the signal is an image; use bm3d")
+    return Denoiser(choice, _block_matching(choice, space), COSTS[choice])

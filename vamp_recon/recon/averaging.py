@@ -1,26 +1,29 @@
-"""A running mean near the fixed point, about which BM3D's hard choices keep an image oscillating."""
+"""A running mean near the fixed point, about which hard choices and a moving grid keep an image oscillating."""
 
 from dataclasses import dataclass
+from math import inf
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, power
 
 
 @dataclass(frozen=True)
 class Mean:
     estimate: Array
-    is_near: bool = False  # the last step was small enough to average from
     length: int = 0  # the iterations in a row that have gone into it
+    drift: float = inf  # the last squared step without its oscillation, summed over the mean's span
 
 
 @dataclass(frozen=True)
 class Averaging:
-    begin: float = 0.02  # squared steps, as shares of the estimate's own error
-    end: float = 0.2
-    newest_weight: float = 0.25
-    lag: int = 5  # iterations until a steady drift moves the mean by over half as much, in power
+    at_rest: float  # a squared step, as a share of the estimate's own error, below which a mean would only lag
+    span: int = 4  # iterations; the newest has one over this as its weight
 
-    def after(self, mean: Mean, iterate: Array, change: float, error_var: float, is_last_rung: bool) -> Mean:
-        is_near = change <= (self.end if mean.is_near else self.begin) * error_var
-        if not (is_near and mean.is_near and is_last_rung):
-            return Mean(iterate, is_near)
-        return Mean(mean.estimate + self.newest_weight * (iterate - mean.estimate), True, mean.length + 1)
+    def after(self, mean: Mean, iterate: Array, change: float, error_var: float) -> Mean:
+        """`change` is the squared step from the last iterate."""
+        is_near = self.at_rest * error_var < change <= error_var
+        if not (is_near and mean.length):
+            return Mean(iterate, int(is_near))
+        move = (iterate - mean.estimate) / self.span
+        by_oscillation = change / (self.span * (2 * self.span - 1))  # if it is independent from turn to turn
+        drift = self.span * (power(move) - by_oscillation) if mean.length >= self.span else inf
+        return Mean(mean.estimate + move, mean.length + 1, drift)

@@ -68,22 +68,21 @@ def _likeliest(trials: list[Trial]) -> Trial:
     return max(trials, key=lambda trial: trial.evidence)
 
 
-def ladder_of(prior: str) -> Ladder:
-    """A prior that is slow to apply comes after its quicker form."""
-    name, plus, aids = prior.partition("+")
-    return (f"{name}-fast{plus}{aids}", prior) if name in ("bm3d", "bm4d") else (prior,)
-
-
 def patch_priors(space: Space) -> list[str]:
-    """The likeliest first."""
+    """The likeliest first. On a moving grid, the quick forms end as well as the full ones."""
     if len(space.grid_axes) < 3 or min(space.shape) < 2:
-        return ["bm3d"]
-    return ["bm4d-series"] if space.axes[0] == "t" else ["bm4d", "bm3d"] if min(space.shape) >= 4 else ["bm3d"]
+        return ["bm3d-fast"]
+    return ["bm4d-series"] if space.axes[0] == "t" else ["bm4d-fast"] * (min(space.shape) >= 4) + ["bm3d-fast"]
 
 
 def favourite(space: Space, is_smooth: bool) -> str:
     """The prior for a run that tries no other."""
     return patch_priors(space)[0] if space.is_image else "l1wav" if is_smooth else "gm"
+
+
+def ladder_of(prior: str) -> Ladder:
+    """For the papers' algorithms, whose grid stays still: a quick form is followed by its full one."""
+    return (prior, prior.removesuffix("-fast")) if prior.endswith("-fast") else (prior,)
 
 
 @dataclass(frozen=True)

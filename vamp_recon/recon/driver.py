@@ -119,7 +119,7 @@ class Run:
         error_var = max(report.error_var, plan.stopping.least_error * power(report.estimate))
         mean, is_rehearsal = Mean(report.estimate), self._rival is not None
         if plan.averaging and not (report.step.is_calibrated or is_rehearsal):
-            mean = plan.averaging.after(last.mean, report.estimate, change, error_var, rung == len(plan.ladder) - 1)
+            mean = plan.averaging.after(last.mean if rung == last.rung else mean, report.estimate, change, error_var)
 
         residual, held_out = self._fit(mean.estimate, report)
         if not residual <= _RUNAWAY * self._unexplained:
@@ -127,12 +127,7 @@ class Run:
         if last.report and last.report.step.name != report.step.name:
             stretch = Stretch()
         misfit = residual + 0.01 * model.system.measurements * report.noise_var
-        stretch = stretch.extended(
-            report.var_to_denoiser, change, misfit, error_var, held_out if is_rehearsal else None
-        )
-        # An instrument's gaps fill slowly, so there even a small drift of the mean adds up.
-        if plan.averaging and mean.length >= plan.averaging.lag and model.system.traits.looks_random:
-            stretch = replace(stretch, drift=power(mean.estimate - last.estimate))
+        stretch = stretch.extended(report.var_to_denoiser, change, misfit, error_var, mean.drift, held_out)
         progress = Progress(
             state=state,
             mean=mean,

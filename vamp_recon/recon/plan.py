@@ -52,7 +52,7 @@ def make_plan(model: Model, ladder: Ladder, settings: Settings, solver: Solver |
         solver or _solver(model, ladder, settings, is_image),
         tuple(make_denoiser(choice, model.system.space) for choice in ladder),
         stopping.FOR_IMAGES if is_image else stopping.FOR_CURVES,
-        Averaging() if is_image else None,
+        Averaging(stopping.FOR_IMAGES.tolerance) if is_image else None,
         is_amp,
         amp.ADVICE if is_amp else "Check that the operator, the constraints and the denoiser suit y",
     )
@@ -77,6 +77,8 @@ def _solver(model: Model, ladder: Ladder, settings: Settings, is_image: bool) ->
     else:  # a healthy run on spikes takes larger steps early on, so only repeated growth counts
         rule, warm_cg = cooling.FOR_CURVES, WarmCg(model, steps, Limits(20, 0.1), hard=Limits(80, 0.02), steadies=True)
         watch = Watch(patience=20)
+    if is_image and not model.system.traits.rehearses:  # it is judged by its residual, which few steps leave too high
+        rule = replace(rule, cg=Limits(10, 0.05))
     if not (is_image or is_pointwise(ladder)):
         rule = replace(rule, patient_ratio=cooling.FOR_IMAGES.patient_ratio)
     symmetric = cooling.CooledDouglasRachford(model, rule, steps, is_smooth=not is_pointwise(ladder))
@@ -97,5 +99,7 @@ def looks_smooth(model: Model, least_gain: float = 0.05) -> bool:
         return sum(energy(np.diff(back, axis=axis)) for axis in system.space.grid_axes) / (energy(back) or 1)
 
     white = system.forward(system.confined(gaussian(np.random.default_rng(0), system.shape, system.dtype)))
-    chance = 5 / np.sqrt(min(system.measurements, system.unknowns))
+    # A random operator spreads even a few measurements over every sample.
+    samples = system.unknowns if system.traits.looks_random else min(system.measurements, system.unknowns)
+    chance = 5 / np.sqrt(samples)
     return bool(roughness(model.y) < (1 - np.clip(chance, least_gain, 0.5)) * roughness(white))

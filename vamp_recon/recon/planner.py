@@ -42,7 +42,8 @@ class Planner:
         before, noise, unit = model.system.calls, model.noise, model.noise_unit
         self.is_smooth = not is_pointwise(named) if named else looks_smooth(model)
         is_exact = model.system.written_out is not None
-        trusts_spikes = is_exact and named is None and not self.is_single and mixes_spikes(model.system)
+        # On an image that is plainly smooth, a few grey levels in the right places can fit any y.
+        trusts_spikes = is_exact and not (named or self.is_single or model.is_image) and mixes_spikes(model.system)
         self.calls = model.system.calls - before
         self._choice = Choice(
             model.system.space,
@@ -90,8 +91,9 @@ class Planner:
     def ladder(self, candidate: Candidate) -> Ladder:
         if candidate.prior == NAMED:
             return self.settings.denoisers or ()
-        ladder = ladder_of(candidate.prior)
-        return ("tv", *ladder) if self._pinned and len(ladder) > 1 else ladder  # as its rehearsal began
+        if self._pinned and "-fast" in candidate.prior:
+            return "tv", candidate.prior  # as its rehearsal began
+        return ladder_of(candidate.prior) if self.is_plain else (candidate.prior,)
 
     def plan(self, upcoming: Candidate | Verdict) -> Plan:
         """In a rehearsal a candidate runs its first rung, and leaves the rest to the final run."""

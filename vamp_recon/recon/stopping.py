@@ -13,15 +13,15 @@ class Stretch:
     changes: tuple[float, ...] = ()  # ‖x̂ − the x̂ before‖²/N
     residuals: tuple[float, ...] = ()  # ‖y − A x̂‖², kept away from 0
     error_var: float = 0.0  # the solver's own measure of the last estimate's error
-    drift: float = inf  # the last change without its oscillation, where a running mean tells the two apart
+    drift: float = inf  # how fast the running mean moves, where there is one
     scores: tuple[float, ...] = ()  # on held-out measurements, in a rehearsal
 
     def extended(
-        self, variance: float, change: float, residual: float, error_var: float, score: float | None
+        self, variance: float, change: float, residual: float, error_var: float, drift: float, score: float | None
     ) -> "Stretch":
         scores = () if score is None else (*self.scores, score)
         return Stretch(
-            (*self.variances, variance), (*self.changes, change), (*self.residuals, residual), error_var, inf, scores
+            (*self.variances, variance), (*self.changes, change), (*self.residuals, residual), error_var, drift, scores
         )
 
 

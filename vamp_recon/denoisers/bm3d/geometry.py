@@ -28,9 +28,9 @@ class Profile:
 
 
 FULL = Profile(step=3, hard_group=16, wiener_group=16, rematch=True)
-FAST = Profile(step=4, hard_group=16, wiener_group=16, rematch=False)
+FAST = Profile(step=5, hard_group=16, wiener_group=16, rematch=False)
 CUBES = Profile(step=2, hard_group=16, wiener_group=32, rematch=True, threshold=2.85, wiener_noise=0.6)
-FAST_CUBES = Profile(step=3, hard_group=16, wiener_group=16, rematch=False, threshold=2.85, wiener_noise=0.6)
+FAST_CUBES = Profile(step=3, hard_group=16, wiener_group=16, rematch=True, threshold=2.85, wiener_noise=0.6)
 
 
 def _unit_rows(matrix: Array) -> Array:

@@ -25,6 +25,7 @@ class _Patch:
 
 _BLOCKS = _Patch(BLOCK, (REACH, REACH), (144, 144), (16, 16), blocks.filter_tile)
 _CUBES = _Patch(CUBE, CUBE_REACH, (32, 32, 72), (CUBE, 8, 12), cubes.filter_tile)
+_GRID_MOVES = np.array([0.7549, 0.5698, 0.3820])  # of a step, along each axis; far from any simple fraction
 
 
 @dataclass(frozen=True)
@@ -33,25 +34,28 @@ class _Tile:
     region: tuple[slice, ...]  # in the framed image: the references, their windows, and slack up to WIDTH
 
 
-def bm3d(image: Array, sigma: float, profile: Profile = FULL) -> Array:
-    """Denoise a real 2-D image of any size and scale, whose white noise has standard deviation `sigma`."""
-    return _denoised(image, sigma, profile, _BLOCKS)
+def bm3d(image: Array, sigma: float, profile: Profile = FULL, turn: int = 0) -> Array:
+    """Denoise a real 2-D image of any size and scale, whose white noise has standard deviation `sigma`.
+
+    Each `turn` places the grid of reference blocks differently.
+    """
+    return _denoised(image, sigma, profile, _BLOCKS, turn)
 
 
-def bm4d(volume: Array, sigma: float, profile: Profile = CUBES) -> Array:
+def bm4d(volume: Array, sigma: float, profile: Profile = CUBES, turn: int = 0) -> Array:
     """The same for a real 3-D volume. One that is thinner than a cube is denoised plane by plane."""
     if volume.ndim != 3:
         raise ValueError("BM4D needs a 3-D volume")
     planes = np.moveaxis(volume, thinnest := int(np.argmin(volume.shape)), 0)
     result = (
-        np.stack([bm3d(plane, sigma) for plane in planes])
+        np.stack([bm3d(plane, sigma, turn=turn) for plane in planes])
         if len(planes) < CUBE
-        else _denoised(planes, sigma, profile, _CUBES)
+        else _denoised(planes, sigma, profile, _CUBES, turn)
     )
     return np.ascontiguousarray(np.moveaxis(result, 0, thinnest))
 
 
-def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch) -> Array:
+def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch, turn: int) -> Array:
     if image.ndim != len(patch.reach) or not np.isfinite(image).all() or not 0 <= sigma < np.inf:
         raise ValueError(
             f"block matching needs finite values in {len(patch.reach)} axes, and a finite sigma of at least 0"
@@ -60,9 +64,11 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch) -> Ar
     centred = image - mean
     if sigma <= 1e-7 * float(np.abs(centred).max()):  # the noise is below what float32 resolves
         return image.copy()
+    before = (turn * _GRID_MOVES[: image.ndim] % 1 * profile.step).astype(int)
+    ends = before + image.shape
     # The last reference must end on the edge.
-    shape = tuple(n + -(n - patch.side) % profile.step for n in map(max, image.shape, patch.smallest))
-    extra = [(0, length - own) for length, own in zip(shape, image.shape, strict=True)]
+    shape = tuple(n + -(n - patch.side) % profile.step for n in map(max, ends.tolist(), patch.smallest))
+    extra = np.c_[before, shape - ends]
     inside = tuple(slice(reach, reach + length) for reach, length in zip(patch.reach, shape, strict=True))
     tiles = _tiles(shape, profile.step, patch)
     kept: dict[int, Array] = {}  # of each tile, for the second stage
@@ -97,7 +103,7 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch) -> Ar
 
     noisy = framed(np.pad((centred / sigma).astype(np.float32, copy=False), extra, mode="symmetric"))
     pilot = framed(aggregated(hard_stage))
-    return aggregated(wiener_stage)[tuple(map(slice, image.shape))].astype(centred.dtype, copy=False) * sigma + mean
+    return aggregated(wiener_stage)[tuple(map(slice, before, ends))].astype(centred.dtype, copy=False) * sigma + mean
 
 
 def _tiles(shape: Shape, step: int, patch: _Patch) -> list[_Tile]:

@@ -1,6 +1,6 @@
 """What the driver asks of a solver, and the denoising half of an iteration, which all solvers share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -83,14 +83,16 @@ def error_in(model: Model, residual: float, noise_var: float) -> float:
 def denoise(
     model: Model, turn: Turn, noisy: Array, variance: float, alpha: float | None = None, last: Array | None = None
 ) -> tuple[Array, float]:
-    """The estimate under the problem's constraints, and its divergence α, which is probed unless given."""
+    """The estimate under the problem's constraints, and its divergence α, which is probed unless given.
+
+    A solver that gives its `last` estimate has its estimates averaged, so the denoiser's grid may move between them.
+    """
     system, strength = model.system, model.strength
     if not (np.isfinite(energy(noisy)) and 0 < variance < np.inf):
         raise Diverged("the values are no longer finite")
     power = max(energy(model.y) - system.measurements * (model.noise.given or 0), 0) / system.trace
-    estimator = turn.denoiser.tune(
-        noisy, Level(variance * strength**2, power or None, model.signal_unit, model.nonnegative)
-    )
+    level = Level(variance * strength**2, power or None, model.signal_unit, model.nonnegative)
+    estimator = turn.denoiser.tune(noisy, level if last is None else replace(level, turn=len(turn.changes)))
 
     def constrained(values: Array) -> Array:
         estimate = system.confined(estimator(values))
