@@ -18,7 +18,7 @@ from vamp_recon.denoisers.bm3d.matching import match, references
 class _Patch:
     side: int
     reach: Shape
-    tile: Shape  # the most pixels between a tile's first and last reference; its buffers then stay in cache
+    tile: Shape  # the most pixels of the image in a tile; its buffers then stay in cache
     smallest: Shape  # leaves every reference more candidates than a group needs
     filter_tile: Callable[[Array, Array | None, Array, float], tuple[Array, Array]]
 
@@ -70,7 +70,7 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch, turn:
     shape = tuple(n + -(n - patch.side) % profile.step for n in map(max, ends.tolist(), patch.smallest))
     extra = np.c_[before, shape - ends]
     inside = tuple(slice(reach, reach + length) for reach, length in zip(patch.reach, shape, strict=True))
-    tiles = _tiles(shape, profile.step, patch)
+    tiles = _tiles(shape, -(-np.array(image.shape) // patch.tile), profile.step, patch)
     kept: dict[int, Array] = {}  # of each tile, for the second stage
 
     def filled(value: float) -> Array:
@@ -106,10 +106,10 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch, turn:
     return aggregated(wiener_stage)[tuple(map(slice, before, ends))].astype(centred.dtype, copy=False) * sigma + mean
 
 
-def _tiles(shape: Shape, step: int, patch: _Patch) -> list[_Tile]:
+def _tiles(shape: Shape, counts: Array, step: int, patch: _Patch) -> list[_Tile]:
     def runs(axis: int) -> list[tuple[int, slice]]:
         starts, multiple = np.arange(0, shape[axis] - patch.side + 1, step), WIDTH if axis == len(shape) - 1 else 1
-        parts = np.array_split(starts, -(-shape[axis] // patch.tile[axis]))
+        parts = np.array_split(starts, counts[axis])
         sizes = [int(part[-1] - part[0]) + patch.side + 2 * patch.reach[axis] for part in parts]
         return [
             (len(part), slice(part[0], part[0] + size + -size % multiple))
