@@ -59,6 +59,12 @@ def test_slabs_give_the_same_bits_in_shards_and_on_dask_with_a_worker_killed(rng
     assert np.array_equal(read("merged.h5"), read("plain.h5")) and np.array_equal(read("dask.h5"), read("plain.h5"))
 
 
+def test_slabs_under_plain_cg_vamp_end_on_the_full_denoiser():
+    cli("simulate", "cone", "--shape", "16,20,20", "-o", "a.h5")
+    cli("run", "a.h5", "-o", "out.h5", "--slab", 8, "--cg-drop", 0.9, "--max-iter", 12)
+    assert read("out.h5", "log/denoiser")[-1] == "bm4d"
+
+
 def test_a_volume_beats_its_slices_solved_alone(rng):
     problem, x = volume_problem(rng, "radon")
     with vr.ProblemFile(problem) as file:

@@ -91,9 +91,8 @@ class Planner:
     def ladder(self, candidate: Candidate) -> Ladder:
         if candidate.prior == NAMED:
             return self.settings.denoisers or ()
-        if self._pinned and "-fast" in candidate.prior:
-            return "tv", candidate.prior  # as its rehearsal began
-        return ladder_of(candidate.prior) if self.is_plain else (candidate.prior,)
+        ladder = ladder_of(candidate.prior) if self.is_plain else (candidate.prior,)
+        return ("tv", *ladder) if self._pinned and "-fast" in candidate.prior else ladder  # as its rehearsal began
 
     def plan(self, upcoming: Candidate | Verdict) -> Plan:
         """In a rehearsal a candidate runs its first rung, and leaves the rest to the final run."""
