@@ -22,7 +22,7 @@ class Level:
     signal_power: float | None = None  # E|x|², where the measurements tell it
     unit: float = 1.0  # one solver unit, in the signal's own units
     nonnegative: bool = False
-    turn: int = 0  # counts the iterations that are averaged, so that a denoiser on a grid can move it in each
+    turn: int = 0  # the symmetric step's iteration, so that a denoiser on a grid can move it in each
 
 
 @dataclass(frozen=True)

@@ -106,10 +106,10 @@ def _denoised(image: Array, sigma: float, profile: Profile, patch: _Patch, turn:
     return aggregated(wiener_stage)[tuple(map(slice, before, ends))].astype(centred.dtype, copy=False) * sigma + mean
 
 
-def _tiles(shape: Shape, counts: Array, step: int, patch: _Patch) -> list[_Tile]:
+def _tiles(shape: Shape, pieces: Array, step: int, patch: _Patch) -> list[_Tile]:
     def runs(axis: int) -> list[tuple[int, slice]]:
         starts, multiple = np.arange(0, shape[axis] - patch.side + 1, step), WIDTH if axis == len(shape) - 1 else 1
-        parts = np.array_split(starts, counts[axis])
+        parts = np.array_split(starts, pieces[axis])
         sizes = [int(part[-1] - part[0]) + patch.side + 2 * patch.reach[axis] for part in parts]
         return [
             (len(part), slice(part[0], part[0] + size + -size % multiple))
