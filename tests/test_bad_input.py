@@ -52,7 +52,7 @@ def holding(value, shape, *places):
         ("matrix", {"noise_var": -1}, {}, "noise_var"),
         ("matrix", {"noise_var": np.ones(5)}, {}, "noise_var has shape"),
         ("matrix", {"x_true": np.ones(5)}, {}, "x_true"),
-        ("matrix", {"format_version": 3}, {}, "upgrade"),
+        ("matrix", {"format_version": 4}, {}, "upgrade"),
         ("matrix", {}, {"shape": [5, 5]}, "shape .* holds 25"),
         ("matrix", {"format_version": "one"}, {}, "format_version"),
         ("matrix", {}, {"order": "Z"}, "use F"),

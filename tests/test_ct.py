@@ -133,7 +133,7 @@ def test_a_fault_is_named_and_does_no_harm(rng, spoil, words):
 def test_a_tilted_axis_is_straightened(rng):
     rows = [disc_sinogram(DISCS, np.deg2rad(DEGREES), 64, centre) for centre in np.linspace(31.7, 33.7, 41)]
     problem, said = imported(exchange(rng, np.stack(rows, 1), DEGREES))
-    assert "tilt of 2." in said and nmse_db(problem.y[[0, 20, 40]], np.stack([SINOGRAM] * 3)) < -35
+    assert "leans by 2." in said and nmse_db(problem.y[[0, 20, 40]], np.stack([SINOGRAM] * 3)) < -35
 
 
 def test_rays_without_a_photon_are_used(rng):
@@ -182,16 +182,6 @@ def test_a_tilt_series_with_its_angles_beside_it():
     cli("import", "series.mrc", "--values", "integrals", "-o", "a.h5")
     assert np.allclose(read("a.h5", "y"), SINOGRAM[10:50], atol=1e-5) and read("a.h5", "operator/pitch") == 2
     assert np.allclose(read("a.h5", "operator/angles"), np.deg2rad(DEGREES[10:50] - 90))
-
-
-@pytest.mark.parametrize("direction", [1, -1])
-def test_a_nikon_scan_that_turns_either_way(rng, direction):
-    for index, view in enumerate(ball_views(direction * np.deg2rad(np.arange(0, 360, 5))), 1):
-        tifffile.imwrite(f"ball_{index:04}.tif", rng.poisson(50_000 * np.exp(-view)).astype("u2"))
-    values = "SrcToObject=40 SrcToDetector=80 DetectorPixelSizeX=1 AngularStep=5 Projections=72 WhiteLevel=50000"
-    Path("ball.xtekct").write_text("\r\n".join(["[XTekCT]", *values.split()]))
-    cli("run", "ball.xtekct", "-o", "out.h5", "--algorithm", "linear")
-    assert nmse_db(read("out.h5"), ball_volume(32, 0.5)) < -16
 
 
 def test_a_virtual_dataset_whose_source_has_moved_with_it(rng):

@@ -42,7 +42,7 @@ def truth(rng, folder):
 
 def test_the_result_holds_what_the_docs_say(truth, folder):
     summary = json.loads(cli("run", "a.h5", "-o", "out.h5", "--json", "--log-jsonl", "log.jsonl").stdout)
-    assert summary["status"] == read("out.h5", "status") == "converged" and read("out.h5", "format_version") == 2
+    assert summary["status"] == read("out.h5", "status") == "converged" and read("out.h5", "format_version") == 3
     assert summary["nmse_db"] == pytest.approx(nmse_db(read("out.h5"), truth)) and summary["nmse_db"] < -40
     settings = json.loads(read("out.h5", "settings"))
     assert (

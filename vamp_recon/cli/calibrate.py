@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from vamp_recon.cli import options
+from vamp_recon.cli import config, options
 from vamp_recon.cli.console import Meter, say, show_json
 from vamp_recon.errors import InputError
 
@@ -17,6 +17,7 @@ _RULES = ("least-time", "quarter-slope")
 @click.argument("images", type=options.FILE, nargs=-1, required=True)
 @options.output("JSON schedule")
 @click.option("--rule", type=click.Choice(_RULES), default=_RULES[0], show_default=True)
+@config.option
 @options.algorithm
 @options.reading
 @options.json_flag
@@ -27,6 +28,7 @@ def command(problem: Path, images: tuple[Path, ...], output: Path, force: bool, 
 
     from vamp_recon import threads
     from vamp_recon.containers.images import read_training_signal
+    from vamp_recon.containers.inputs import Inputs
     from vamp_recon.containers.output import check_target
     from vamp_recon.denoisers.registry import make_denoiser
     from vamp_recon.evolution.calibration import train
@@ -42,7 +44,7 @@ def command(problem: Path, images: tuple[Path, ...], output: Path, force: bool, 
         threads.budget(options.thread_count(given)),
         ProblemFile(problem, options.read_options(given)) as file,
     ):
-        check_target(output, force, [*file.source.paths, *images, *options.config_files()])
+        check_target(output, force, file.inputs | Inputs([*images, *config.files()]))
         settings = settle(with_ladder(options.settings(given), file), file, None)
         ladder = [make_denoiser(choice, file.space) for choice in settings.denoisers or ()]
         if len(ladder) < 2:

@@ -20,7 +20,7 @@ from vamp_recon.cli.console import say
 )
 @click.option(
     "--window",
-    type=options.Several(options.Finite(), "LOW,HIGH"),
+    type=options.Several(options.NUMBER, "LOW,HIGH"),
     help="Black and white in a PNG.  [default: all but the extremes]",
 )
 def command(result: Path, output: Path, force: bool, **choices: Any) -> None:

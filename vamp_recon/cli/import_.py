@@ -25,6 +25,6 @@ def command(source: str, output: Path, force: bool, **given: Any) -> None:
 
     request = import_options.request_for(source, given)
     import_problem(request, output, force)
-    for note in request.notes:
+    for note in dict.fromkeys(request.notes):
         say(note if note.startswith("Warning: ") else f"Note: {note}")
     say(f"Wrote {output}")

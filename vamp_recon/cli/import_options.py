@@ -36,15 +36,18 @@ def _selection(_: click.Context, __: click.Parameter, text: str | None) -> slice
 
 describing = options.together(
     click.option("--axes", type=options.Several(click.STRING, "A,B,C"),
-                 help="Of a plain array as it is stored, from coil, t, z, y, x, view, row, column and item."),
+                 help="Of a plain array as it is stored, from coil, echo, t, c, z, y, x, view, row, column and item."),
     click.option("--slices", callback=_selection, metavar="A:B:C",
                  help="The slices or detector rows to keep, or one index."),
     click.option("--batch", is_flag=True, default=None, help="Solve adjacent slices, or frames, one at a time."),
     click.option("--views", callback=_selection, metavar="A:B:C", help="The CT views to keep: ::4 is every fourth."),
     click.option("--columns", callback=_selection, metavar="A:B", help="The detector columns to keep."),
     click.option("--bin", type=click.IntRange(1, 64), metavar="N", help="Bin N×N detector pixels."),
-    click.option("--centre", type=options.Finite(), metavar="INDEX",
+    click.option("--centre", type=options.NUMBER, metavar="INDEX",
                  help="The rotation axis, as a column of the file, before --bin and --columns.  [default: found]"),
+    click.option("--lean", type=options.Finite(-180, 180), metavar="DEGREES",
+                 help="Of the rotation axis from the vertical, towards higher columns in later rows; 90 is "
+                      "horizontal.  [default: as the file says, or found]"),
     click.option("--angle-unit", type=click.Choice(["degrees", "radians"]), help="Where the source does not say."),
     click.option("--values", type=click.Choice(["transmission", "integrals"]),
                  help="What a CT scan without flats holds."),

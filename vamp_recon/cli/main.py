@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from importlib import import_module
 
@@ -33,7 +34,18 @@ def cli() -> None:
     memory.require_address_space("vamp-recon", memory.LIBRARY_BYTES, 1)
 
 
+def _die_tidily(number: int, _: object) -> None:
+    from vamp_recon.containers.output import remove_unfinished
+
+    remove_unfinished()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores one
+            signal.signal(number, _die_tidily)
     # BLAS would start a thread for every core as it loads. `threads.budget` raises this where that helps.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Importing numba makes many objects that are never garbage, and collecting would walk them again and again.

@@ -14,9 +14,7 @@ from vamp_recon.cli import options
 def command(shards: tuple[Path, ...], output: Path, force: bool, as_json: bool) -> int:
     """Join the results of `run --shard` into one."""
     from vamp_recon.cli.summary import report
-    from vamp_recon.containers.output import check_target
     from vamp_recon.jobs.merge import merge
 
-    check_target(output, force, shards)
     merge(shards, output, force)
     return report(output, as_json)

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,13 +27,19 @@ class Finite(click.FloatRange):
     """click.FloatRange lets NaN through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number: float = super().convert(value, param, ctx)
-        if not math.isfinite(number):
-            self.fail(f"{value} is not a finite number.", param, ctx)
-        return number
+        return NUMBER.convert(super().convert(value, param, ctx), param, ctx)
 
-    def _describe_range(self) -> str:
-        return "" if self.min is None and self.max is None else super()._describe_range()
+
+class _Number(click.ParamType):
+    name = "float"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not math.isfinite(number := click.FLOAT.convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return float(number)
+
+
+NUMBER = _Number()  # any that is finite
 
 
 class Several(click.ParamType):
@@ -73,45 +78,6 @@ def output(what: str) -> Decorator:
     )
 
 
-def _stored_settings(path: Path) -> dict[str, Any]:
-    from vamp_recon.files.result_file import ResultFile
-
-    with ResultFile(path) as file:
-        return {
-            name: file.settings.get(name)
-            for name in (*Settings.__dataclass_fields__, "operator", "column_major", "slab")
-        }
-
-
-def _load_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
-    if path is None:
-        return
-    try:
-        with path.open("rb") as file:
-            is_result = file.read(4) == b"\x89HDF"
-        values = _stored_settings(path) if is_result else tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"--config {path} is neither a TOML file nor a result ({error})") from error
-    # One file serves every command, so it is held against the options of `run`.
-    run = click.command()(together(output(""), running)(lambda: None))
-    known = {each.opts[-1][2:].replace("-", "_"): each for each in run.params if isinstance(each, click.Option)}
-    ctx.default_map, ctx.meta["config"] = {}, [path]
-    for key, value in values.items():
-        if (target := known.get(key.replace("-", "_"))) is None or key in ("config", "output"):
-            raise InputError(f"--config {path}: {key!r} is not an option of `vamp-recon run` that a config can set")
-        is_list = isinstance(value, list) and isinstance(target.type, Several)
-        if isinstance(value, list | dict | bool) and not is_list and not (target.is_flag and isinstance(value, bool)):
-            raise InputError(f"--config {path}: {key} cannot be {value!r}")
-        if value is not None:  # as text, so that it is checked as the command line is
-            ctx.default_map[target.name or ""] = value if is_list else str(value)
-
-
-def config_files() -> list[Path]:
-    """The --config file, if any: an input like the rest."""
-    files: list[Path] = click.get_current_context().meta.get("config", [])
-    return files
-
-
 json_flag = option("--json", "as_json", is_flag=True, help="Print one JSON summary on stdout.")
 seed = option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="Seeds every random draw.  [default: 0]")
 links = option("--follow-links", is_flag=True, help="Follow HDF5 links to files outside the input's folder.")
@@ -122,8 +88,6 @@ reading = together(
     option("--max-memory", metavar="SIZE", help="Stream a matrix larger than this.  [default: by the job's limit]"),
 )
 algorithm = together(
-    click.option("--config", type=FILE, is_eager=True, expose_value=False, callback=_load_config,
-                 help="Take options from a TOML file, or from an earlier result."),
     option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True,
            help="cg-vamp is plug-and-play Douglas-Rachford for scanners; linear is SENSE, FBP, FDK or Tikhonov."),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),

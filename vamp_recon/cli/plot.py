@@ -30,11 +30,12 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
         raise InputError("`plot` needs matplotlib; install vamp-recon with its [plot] extra")
     if (file_format := output.suffix.lower()[1:]) not in ("png", "pdf"):
         raise InputError(f"{output}: its suffix must be .png or .pdf")
+    from vamp_recon.containers.inputs import Inputs
     from vamp_recon.containers.output import check_target, publishing
     from vamp_recon.figure import Curve, draw
-    from vamp_recon.files.result_file import ResultFile
+    from vamp_recon.files.result_file import ResultFile, inputs_of_results
 
-    check_target(output, force, [*results, *predictions, *filter(None, [given["problem"]])])
+    check_target(output, force, inputs_of_results(results) | Inputs([*predictions, *filter(None, [given["problem"]])]))
     curves: list[Curve] = []
     for path in reversed(results):
         with ResultFile(path) as file:

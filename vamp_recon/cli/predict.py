@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from vamp_recon.cli import options
+from vamp_recon.cli import config, options
 from vamp_recon.cli.console import show, show_json
 from vamp_recon.cli.options import Finite, Several
 from vamp_recon.errors import InputError
@@ -17,7 +17,8 @@ from vamp_recon.errors import InputError
 @click.argument("problem", type=options.FILE)
 @click.option("--sweep-sampling", type=Several(Finite(0, 100, min_open=True), "R[,R...]"), help="Ratios M/N to try.")
 @click.option("--sweep-noise", type=Several(Finite(min=0), "V[,V...]"), help="Noise variances to try.")
-@click.option("--target-psnr", type=Finite(), metavar="DB", help="Find how many measurements reach this PSNR.")
+@click.option("--target-psnr", type=options.NUMBER, metavar="DB", help="Find how many measurements reach this PSNR.")
+@config.option
 @options.algorithm
 @options.reading
 @options.json_flag

@@ -44,13 +44,14 @@ def command(kind: str, output: Path, force: bool, images: tuple[Path, ...], seed
     import numpy as np
 
     from vamp_recon.containers.images import read_image, resized
+    from vamp_recon.containers.inputs import Inputs
     from vamp_recon.containers.output import check_target
     from vamp_recon.errors import InputError
     from vamp_recon.files.problem_writer import write_problem
     from vamp_recon.instruments.reading import within_limits
     from vamp_recon.instruments.simulation import Design, measure, phantom, simulation_of, sparse_signal
 
-    check_target(output, force, images)
+    check_target(output, force, Inputs(images))
     name, paper_sampling = _PAPERS.get(kind, (kind, None))
     simulation = simulation_of(name)[1]
     side = 256 if kind in _PAPERS else simulation.side

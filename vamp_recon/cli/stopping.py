@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from vamp_recon.cli.main import INTERRUPTED, STOPPED
+from vamp_recon.containers.output import remove_unfinished
 from vamp_recon.jobs.executors import STOP_SIGNALS
 
 
@@ -34,6 +35,7 @@ class Stopper:
                 self.save()
             for child in multiprocessing.active_children():
                 child.kill()
+            remove_unfinished()
             with suppress(OSError):
                 os.write(2, f"\nStopped by {signal.Signals(number).name}. Add --resume to carry on.\n".encode())
         finally:

@@ -4,6 +4,8 @@ import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,42 +17,37 @@ memory.require_address_space("the compiler", memory.COMPILER_BYTES, threads.coun
 
 import llvmlite.binding  # noqa: E402
 import numba  # noqa: E402
-from numba.core.caching import FunctionCache  # noqa: E402
-from numba.core.codegen import get_host_cpu_features  # noqa: E402
-from numba.core.runtime import rtsys  # noqa: E402
 
 _kept = threading.local()
 
 
-class _Cache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own first imports all that it can compile, which code from the cache has no need of."""
-        rtsys.initialize(context)
-        with suppress(OSError):
-            return self._load_overload(signature, context)
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except OSError:  # such as a full quota; the kernel runs all the same
-            with suppress(OSError):
-                self.flush()  # the index is written first, and may now point at older code
-
-
-def _cpu_type() -> str:
+@cache
+def _build_key(folder: Path) -> str:
+    """Of all that a kernel's code depends on: the CPU, numba, and the sources in its own folder and in this one."""
     cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    return f"{zlib.crc32(f'{cpu} {numba.config.CPU_FEATURES or get_host_cpu_features()}'.encode()):08x}"
+    features = numba.config.CPU_FEATURES or llvmlite.binding.get_host_cpu_features().flatten()
+    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    texts = [f"{cpu} {features} {numba.__version__}".encode(), *(path.read_bytes() for path in sources)]
+    return f"{zlib.crc32(b''.join(texts)):08x}"
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL. Numba caches beside the source, or else in the user's cache folder."""
-    # Cache files are named after the function and numbered without a lock, so each type of CPU needs its own name.
-    function.__qualname__ += f"_{_cpu_type()}"
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    # Numba checks only the kernel's own file, and numbers its cache files without a lock. It names them after this.
+    function.__qualname__ += f"_{_build_key(Path(function.__code__.co_filename).parent)}"
+    compiled = uncached = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # neither place is writable
-        compiled._cache = _Cache(function)
-    return compiled
+        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
+
+    def run(*arguments: Any) -> Any:
+        nonlocal compiled
+        try:
+            return compiled(*arguments)
+        except OSError:  # from the cache, as on a full quota
+            compiled = uncached
+            return compiled(*arguments)
+
+    return run
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -1,79 +1,12 @@
 """A stack of detector frames, wherever it is kept, read a part at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from math import prod
-from pathlib import Path
 
 import numpy as np
 
-from vamp_recon import memory
 from vamp_recon.arrays import Array, Shape
-from vamp_recon.containers.fields import ArrayField, Field
-from vamp_recon.containers.source import blaming
-from vamp_recon.errors import InputError
-
-
-class Pages(Field):
-    """Pictures of one shape, each of which is decoded when it is asked for."""
-
-    def __init__(self, name: str, pages: Sequence[Callable[[], Array]], stacked: bool) -> None:
-        self._pages, first = pages, pages[0]()
-        super().__init__(name, (len(pages),) * stacked + first.shape, first.dtype)
-        self._stacked, self._shape = stacked, first.shape
-
-    def _page(self, at: int) -> Array:
-        if (page := self._pages[at]()).shape != self._shape:
-            raise InputError(f"picture {at} of {self.name} has shape {page.shape}, but the first has {self._shape}")
-        return page
-
-    def read_stored(self, index: object) -> Array:
-        index = index if isinstance(index, tuple) else (index,)
-        if not self._stacked:
-            return self._page(0)[index]
-        chosen = np.arange(len(self._pages))[index[0] if index else slice(None)]
-        return (
-            self._page(int(chosen))[index[1:]]
-            if chosen.ndim == 0
-            else np.stack([self._page(at)[index[1:]] for at in chosen])
-        )
-
-
-def _picture(path: Path) -> Array:
-    import tifffile
-    from PIL import Image
-
-    with blaming(path):
-        if path.suffix.lower() == ".png":
-            with Image.open(path) as image:
-                return np.asarray(
-                    image if image.mode.startswith(("I", "F", "L")) and image.mode != "LA" else image.convert("L")
-                )
-        return tifffile.imread(path)
-
-
-def open_pictures(paths: list[Path], is_many: bool, on_close: Callable[[Callable[[], None]], object]) -> Field:
-    """One picture a file; or all that one TIFF, PNG or MRC file holds."""
-    path = paths[0]
-    if is_many or path.suffix.lower() == ".png":
-        return Pages(f"the pictures in {path.parent}", [partial(_picture, each) for each in paths], len(paths) > 1)
-    with blaming(path):
-        if path.suffix.lower() not in (".tif", ".tiff"):
-            import mrcfile
-
-            on_close((mapped := mrcfile.mmap(path)).close)
-            return ArrayField(path.name, mapped.data)
-        import tifffile
-
-        on_close((tiff := tifffile.TiffFile(path)).close)
-        series = tiff.series[0]
-        if len(tiff.series) > 1 or (series.ndim == 3 and len(tiff.pages) == series.shape[0]):
-            return Pages(path.name, [page.asarray for page in tiff.pages], len(tiff.pages) > 1)
-        if series.dataoffset is not None:  # ImageJ keeps a large stack behind one page
-            return ArrayField(path.name, tifffile.memmap(path, mode="r"))
-        memory.require(path.name, 2 * prod(series.shape) * series.dtype.itemsize)
-        return ArrayField(path.name, series.asarray())
+from vamp_recon.containers.fields import Field
 
 
 @dataclass(frozen=True)

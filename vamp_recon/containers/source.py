@@ -24,8 +24,15 @@ from vamp_recon.errors import InputError, OutputError
 _DAMAGE = (OSError, EOFError, KeyError, IndexError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
-class UnknownFormat(InputError):
-    """A file that is none of the containers of named arrays."""
+# Files that users bring and that are not read, by their suffixes; and what to convert them to.
+_UNREAD = {
+    (".dat",): ("Siemens twix", "ISMRMRD, with siemens_to_ismrmrd"),
+    (".txrm", ".xrm", ".txm"): ("Zeiss Xradia", "TIFF projections"),
+    (".czi",): ("Zeiss CZI", "OME-TIFF"),
+    (".nd2",): ("Nikon ND2", "OME-TIFF"),
+    (".lif",): ("Leica LIF", "OME-TIFF"),
+    (".dcm", ".ima"): ("DICOM", "TIFF"),
+}
 
 
 @dataclass(frozen=True)
@@ -86,8 +93,12 @@ def open_source(path: Path, column_major: bool = False, follow_links: bool = Fal
         from vamp_recon.containers.matlab import mat_group
 
         return Source(mat_group(path), True, [path])
-    mend = "; in Octave, save with -hdf5 or -v7" if start.startswith((b"# Created by Octave", b"Octave")) else ""
-    raise UnknownFormat(f"is not an HDF5, MATLAB or NumPy file{mend}")
+    if start.startswith((b"# Created by Octave", b"Octave")):
+        raise InputError("is not an HDF5, MATLAB or NumPy file; in Octave, save with -hdf5 or -v7")
+    for suffixes, (name, other) in _UNREAD.items():
+        if path.suffix.lower() in suffixes:
+            raise InputError(f"looks like a {name} file, a format that is not read; convert it to {other}")
+    raise InputError("is not an HDF5, MATLAB or NumPy file, nor named as TIFF, PNG, MRC or BART; convert it to one")
 
 
 def _npz_group(archive: zipfile.ZipFile, prefix: str, entries: list[str]) -> Group:

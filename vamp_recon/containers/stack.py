@@ -32,4 +32,4 @@ class Blocks:
     """An array of this shape in single precision, that is written as each index and its values come."""
 
     shape: Shape
-    parts: Iterable[tuple[tuple[slice, ...], Array]]
+    parts: Iterable[tuple[tuple[Any, ...], Array]]

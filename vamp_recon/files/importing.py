@@ -1,8 +1,10 @@
 """Tell a source's format, and write its problem file."""
 
+import json
 from pathlib import Path
 
 from vamp_recon.containers.output import check_target
+from vamp_recon.containers.paths import is_cfl, is_many, is_picture
 from vamp_recon.containers.source import blaming
 from vamp_recon.containers.stack import Later
 from vamp_recon.errors import InputError
@@ -10,7 +12,7 @@ from vamp_recon.files.problem_file import ProblemFile, ReadOptions
 from vamp_recon.files.problem_writer import write_problem
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.registry import KINDS, instrument_of
-from vamp_recon.instruments.request import Request, files_named, is_cfl, is_many, is_picture, split_name
+from vamp_recon.instruments.request import Request
 
 
 def _read(request: Request) -> Fields:
@@ -28,7 +30,7 @@ def _read(request: Request) -> Fields:
     )
 
 
-def is_problem(request: Request) -> bool:
+def is_problem(request: Request, needs_operator: bool = False) -> bool:
     """Whether `run` can take the source as it is. If it cannot be read at all, `run` says why."""
     if request.asks_for_more or is_cfl(request.path) or is_picture(request.path) or is_many(request.path):
         return False
@@ -37,17 +39,13 @@ def is_problem(request: Request) -> bool:
             names = {name.lower() for name in request.open(request.path).root.names()}
     except InputError:
         return True
-    return bool(names & {"operator", "kind", "x_true"}) or ("y" in names and "a" not in names)
+    looks_meant = "x_true" in names or ("y" in names and "a" not in names)
+    return bool(names & {"operator", "kind"}) or (looks_meant and not needs_operator)
 
 
-def inputs_of(request: Request) -> list[Path]:
-    named = [path for text in (request.source, *request.arrays.values()) for path in files_named(split_name(text)[0])]
-    return named + [path.with_suffix(suffix) for path in named if is_cfl(path) for suffix in (".cfl", ".hdr")]
-
-
-def import_problem(request: Request, output: Path, force: bool) -> None:
-    inputs = inputs_of(request)
-    check_target(output, force, inputs)
+def import_problem(request: Request, output: Path, force: bool, is_kept: bool = True) -> None:
+    """A problem that `is_kept` records the files that it came from."""
+    check_target(output, force, request.inputs)
 
     def check(written: Path) -> None:
         try:
@@ -63,9 +61,11 @@ def import_problem(request: Request, output: Path, force: bool) -> None:
             "noise_var": request.noise_var,
             "nonnegative": request.nonnegative,
             "x_true": truth and truth.numbers(),
-            "import_notes": Later(lambda: "\n".join(request.notes) or None),  # some are only known once y is written
+            # Some notes are only known once y is written.
+            "import_notes": Later(lambda: "\n".join(dict.fromkeys(request.notes)) or None),
+            "imported_from": json.dumps(request.inputs.record(output)) if is_kept else None,
         }
-        check_target(output, force, [path for source in request.opened for path in source.paths] + request.pictures)
+        check_target(output, force, request.inputs)
         write_problem(
             output, fields | {name: value for name, value in given.items() if value is not None}, force, check
         )

@@ -1,5 +1,6 @@
 """Read a problem file, an item at a time."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from vamp_recon import memory
-from vamp_recon.arrays import Array, Shape
+from vamp_recon.arrays import Array, Shape, float_type, is_single
 from vamp_recon.containers.fields import DictGroup, Field
-from vamp_recon.containers.source import UnknownFormat, blaming, open_source, stamp
+from vamp_recon.containers.inputs import Inputs
+from vamp_recon.containers.paths import is_cfl, is_picture
+from vamp_recon.containers.source import blaming, open_source, stamp
 from vamp_recon.errors import InputError
 from vamp_recon.files import slabs
 from vamp_recon.files.geometry import Geometry
@@ -21,7 +24,7 @@ from vamp_recon.instruments.reading import Context, Reading, require_room
 from vamp_recon.instruments.registry import KINDS, instrument_of
 from vamp_recon.recon.problem import Photons, Problem
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_ITEMS = 10**6
 _MOST_REFERENCES = 8
 _IS_COLUMN_MAJOR = dict.fromkeys(("f", "fortran", "column-major"), True) | dict.fromkeys(("c", "row-major"), False)
@@ -49,10 +52,9 @@ class ProblemFile:
         self.path, options = Path(path), options or ReadOptions()
         with blaming(self.path):
             self.opened_as = stamp(self.path) if self.path.exists() else None
-            try:
-                self.source = open_source(self.path, options.column_major, options.follow_links)
-            except UnknownFormat as error:
-                raise InputError(f"{error}; `vamp-recon import` reads other formats") from error
+            if is_cfl(self.path) or is_picture(self.path):
+                raise InputError("is a raw scan, and no problem file; `vamp-recon import` makes one of it")
+            self.source = open_source(self.path, options.column_major, options.follow_links)
             try:
                 self._read(options)
             except BaseException:
@@ -68,10 +70,18 @@ class ProblemFile:
     def close(self) -> None:
         self.source.close()
 
+    @property
+    def inputs(self) -> Inputs:
+        """Its own files, and those that it was imported from."""
+        with blaming(self.path):
+            record = self.source.root.optional("imported_from")
+            return Inputs(self.source.paths) | Inputs.recalled(json.loads(record.text()) if record else {}, self.path)
+
     def _read(self, options: ReadOptions) -> None:
         root = self.source.root
-        if version := root.optional("format_version"):
-            check_version(version.text() if version.is_text else version.scalar(), FORMAT_VERSION)
+        version: float = FORMAT_VERSION
+        if stated := root.optional("format_version"):
+            version = check_version(stated.text() if stated.is_text else stated.scalar(), FORMAT_VERSION)
         self._y = root.field("y", "; for a raw scan, run `vamp-recon import` first")
         if self._y.dtype.kind not in "biufc":
             raise InputError(f"/y must hold numbers, but holds {self._y.dtype}")
@@ -83,7 +93,7 @@ class ProblemFile:
         )
         self.space, self.geometry = (
             replace(reading.space, shape=self.signal_shape),
-            Geometry.read(root.group("geometry")),
+            Geometry.read(root.group("geometry"), version),
         )
         self.notes = tuple(notes.text().splitlines()) if (notes := root.optional("import_notes")) else ()
         self.is_batch, self.items = reading.is_batch, self._y.shape[0] if reading.is_batch else 1
@@ -95,6 +105,8 @@ class ProblemFile:
         )
         complex_data = reading.is_complex or self._y.dtype.kind == "c"
         self.is_complex = complex_data and not (self.real or self.nonnegative)
+        is_double = not is_single(self._y.dtype) and self.kind in ("mri", "nufft", "convolution", "mask")
+        self.least_itemsize = float_type(not is_double, self.is_complex).itemsize  # of the estimate
         self.noise_model = model.word() if (model := root.optional("noise_model")) else "gaussian"
         if self.noise_model not in ("gaussian", "photons"):
             raise InputError(f"/noise_model is {self.noise_model!r}; use gaussian or photons")

@@ -13,7 +13,9 @@ import numpy as np
 
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.containers.fields import Field
+from vamp_recon.containers.inputs import Inputs
 from vamp_recon.containers.output import publishing, writing_hdf5
+from vamp_recon.containers.paths import files_named
 from vamp_recon.containers.source import blaming, open_source
 from vamp_recon.errors import InputError
 from vamp_recon.files.geometry import Geometry
@@ -21,7 +23,7 @@ from vamp_recon.files.versions import check_version
 from vamp_recon.recon.result import CANDIDATE_COLUMNS, COLUMNS, Result, as_columns
 from vamp_recon.space import Space
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_NOTES = 40
 _ARRAYS = ("x", "x_error", "maps")
 _TABLES = {"log": COLUMNS, "candidates": CANDIDATE_COLUMNS}
@@ -139,7 +141,7 @@ class ResultFile:
             if any(root.get(name) is None for name in ("format_version", "status", "settings", "x")):
                 raise InputError("is not a finished result of `vamp-recon run`")
             version = root.field("format_version")
-            check_version(version.text() if version.is_text else version.scalar(), FORMAT_VERSION)
+            self.version = check_version(version.text() if version.is_text else version.scalar(), FORMAT_VERSION)
             self.status = root.field("status").text()
             self.settings: dict[str, Any] = dict(json.loads(root.field("settings").text()))
             self.is_batch = root.get("item_status") is not None
@@ -193,7 +195,20 @@ class ResultFile:
     @cached_property
     def geometry(self) -> Geometry:
         with blaming(self.path):
-            return Geometry(**self.settings.get("geometry", {}))
+            return Geometry(**self.settings.get("geometry", {})).migrated(self.version)
+
+    @property
+    def is_mri(self) -> bool:
+        kind = self.settings.get("kind")  # before format version 3, complex values are the only sign
+        return kind in ("mri", "nufft") if kind else self.values("x").dtype.kind == "c"
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """This file, and all that it was made from."""
+        with blaming(self.path):
+            if self.version < 3:  # only the source was recorded
+                return Inputs([self.path, *files_named(self.path.resolve().parent / self.settings["input"])])
+            return Inputs([self.path]) | Inputs.recalled(self.settings["inputs"], self.path)
 
     def values(self, name: str) -> Field:
         """`x` or `x_error`, to be read in parts."""
@@ -236,3 +251,11 @@ class ResultFile:
             x_error,
             maps,
         )
+
+
+def inputs_of_results(paths: Iterable[Path]) -> Inputs:
+    inputs = Inputs()
+    for path in paths:
+        with ResultFile(path) as file:
+            inputs |= file.inputs
+    return inputs

@@ -27,16 +27,21 @@ def allowed_corrections(kind: str | None, names: Sequence[str]) -> list[Correcti
 
 
 class Preparer:
-    """Prepares one problem after another. Shared corrections are kept while the operator stays the same."""
+    """Prepares one problem after another. Shared corrections are kept for the items of one batch."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._operator: Operator | None = None
-        self._shared: dict[tuple[str, bool], Callable[[Scan], tuple[Scan, str] | None]] = {}
+        self._reference: Array | None = None
+        self._shared: dict[tuple[object, ...], Callable[[Scan], tuple[Scan, str] | None]] = {}
 
     def __call__(self, problem: Problem) -> Scan:
-        if problem.operator is not self._operator:
-            self._operator, self._shared = problem.operator, {}
+        if (
+            problem.operator is not self._operator
+            or problem.reference is None
+            or problem.reference is not self._reference
+        ):
+            self._operator, self._reference, self._shared = problem.operator, problem.reference, {}
         scan = self._corrected(
             problem, problem.y, allowed_corrections(problem.operator.kind, self._settings.corrections)
         )
@@ -51,7 +56,7 @@ class Preparer:
     def _corrected(self, problem: Problem, y: Array, corrections: list[Correction]) -> Scan:
         scan = self._as_measured(problem, y)
         for at, correction in enumerate(corrections):
-            key = correction.name, scan.likelihood.variance is None
+            key = correction.name, scan.likelihood.variance is None, scan.likelihood.weights.ndim
             if correction.shared and key not in self._shared:
                 reference = (
                     scan

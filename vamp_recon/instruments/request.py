@@ -1,7 +1,5 @@
 """What `vamp-recon import` was asked for, and the arrays that its options name."""
 
-import glob
-import re
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,17 +9,11 @@ from typing import Any
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.containers.cfl import read_cfl
 from vamp_recon.containers.fields import Field, Group, sparse_matrix
-from vamp_recon.containers.source import Source, UnknownFormat, blaming, open_source
+from vamp_recon.containers.inputs import Inputs
+from vamp_recon.containers.paths import files_named, is_cfl, is_many, is_picture, moved_name, split_name
+from vamp_recon.containers.pictures import Pictures, open_pictures
+from vamp_recon.containers.source import Source, blaming, open_source
 from vamp_recon.errors import InputError
-
-_PICTURE_SUFFIXES, MRC_SUFFIXES = (".tif", ".tiff", ".png"), (".mrc", ".mrcs", ".st", ".ali")
-
-
-def split_name(text: str) -> tuple[Path, str | None]:
-    """FILE, or FILE:VARIABLE. BART names its files without their suffix."""
-    path, _, variable = (text, "", "") if Path(text).exists() or ":" not in text else text.rpartition(":")
-    pair = Path(f"{path}.cfl")
-    return pair if pair.exists() and not Path(path).exists() else Path(path), variable or None
 
 
 def in_order(values: Array, axes: tuple[str, ...], order: tuple[str, ...]) -> Array:
@@ -34,43 +26,11 @@ def in_order(values: Array, axes: tuple[str, ...], order: tuple[str, ...]) -> Ar
     return values.transpose([axes.index(name) for name in order if name in axes])
 
 
-def is_cfl(path: Path) -> bool:
-    return path.suffix.lower() in (".cfl", ".hdr")
-
-
-def is_picture(path: Path) -> bool:
-    """Whether it holds only frames, with no names."""
-    return path.suffix.lower() in (*_PICTURE_SUFFIXES, *MRC_SUFFIXES, ".xtekct")
-
-
-def is_many(path: Path) -> bool:
-    return path.is_dir() or (not path.exists() and any(sign in str(path) for sign in "*?["))
-
-
-def files_named(path: Path) -> list[Path]:
-    """The file; or a folder's pictures, or those that match a pattern, in natural order: 2 before 10."""
-    if not is_many(path):
-        return [path]
-    if path.is_dir():
-        found = [
-            each
-            for each in path.iterdir()
-            if each.suffix.lower() in _PICTURE_SUFFIXES and not each.name.startswith(".")
-        ]
-    else:  # a folder that exists is taken as it is written, brackets and all
-        folder = next(each for each in path.parents if each.is_dir())
-        found = [folder / each for each in glob.glob(str(path.relative_to(folder)), root_dir=folder)]
-    if not found:
-        raise InputError(f"{path}: holds no TIFF or PNG files" if path.is_dir() else f"{path}: matches no files")
-    return sorted(
-        found, key=lambda each: [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(each))]
-    )
-
-
 _OPTIONS = (
     "views",
     "slices",
     "centre",
+    "lean",
     "angle_unit",
     "shape",
     "values",
@@ -91,6 +51,7 @@ class Request:
     views: slice | None = None
     slices: slice | None = None
     centre: float | None = None
+    lean: float | None = None  # of the rotation axis, in degrees
     angle_unit: str | None = None
     shape: Shape | None = None
     noise_var: float | None = None
@@ -106,7 +67,7 @@ class Request:
     follow_links: bool = False
     notes: list[str] = field(default_factory=list)
     opened: list[Source] = field(default_factory=list)
-    pictures: list[Path] = field(default_factory=list)
+    also_read: list[Path] = field(default_factory=list)  # files that no option names, such as those beside the source
     files: ExitStack = field(default_factory=ExitStack)
 
     @property
@@ -127,12 +88,22 @@ class Request:
     @cached_property
     def root(self) -> Group | None:
         """The source's named arrays, or None if it is a picture or a BART file, which have no names."""
-        try:
-            return (
-                None if is_cfl(self.path) or is_picture(self.path) or is_many(self.path) else self.open(self.path).root
-            )
-        except UnknownFormat as error:
-            raise InputError(f"{error}, nor TIFF or BART .cfl; convert it to one of those") from error
+        return None if is_cfl(self.path) or is_picture(self.path) or is_many(self.path) else self.open(self.path).root
+
+    @property
+    def inputs(self) -> Inputs:
+        """The files that are named, and any others that have been read so far."""
+        named = (path for text in (self.source, *self.arrays.values()) for path in files_named(split_name(text)[0]))
+        return Inputs([*named, *self.also_read, *(path for source in self.opened for path in source.paths)])
+
+    def record(self, holder: Path) -> dict[str, Any]:
+        """The options that were given, as the command line takes them, to be kept in the file `holder`."""
+        given = {name: value for name in (*_OPTIONS, "nonnegative") if (value := getattr(self, name)) is not None}
+        for name, value in given.items():
+            if isinstance(value, slice):
+                given[name] = ":".join("" if end is None else str(end) for end in (value.start, value.stop, value.step))
+        files = {name: moved_name(text, Path(), holder.resolve().parent) for name, text in self.arrays.items()}
+        return {"options": given, "files": files}
 
     def open(self, path: Path) -> Source:
         with blaming(path):
@@ -168,23 +139,32 @@ class Request:
                 raise InputError(f"has no {variable or name!r}; write {path.name}:NAME with one of {', '.join(names)}")
             return member if isinstance(member, Field) else sparse_matrix(member), source.column_major
 
+    def pictures(self, text: str) -> list[Path]:
+        """The files that `text` names. Flats and darks that lie among the source's are not part of it."""
+        path, apart = split_name(text)[0], [self.arrays.get(name) for name in ("flats", "darks", "psf")]
+        others = {
+            each.resolve()
+            for name in apart
+            if name and text == self.source
+            for each in files_named(split_name(name)[0])
+        }
+        paths = [each for each in files_named(path) if not is_many(path) or each.resolve() not in others]
+        if not paths:
+            raise InputError(f"{path}: holds no TIFF or PNG files" if path.is_dir() else f"{path}: matches no files")
+        if not paths[0].is_file():
+            raise InputError(f"{path}: no such file")
+        return paths
+
+    def open_pictures(self, paths: list[Path]) -> Pictures:
+        pictures = open_pictures(paths, self.files)
+        self.also_read += pictures.planes.paths
+        return pictures
+
     def frames(self, text: str, usual_name: str = "") -> Field:
         """Pictures, or else the array that `text` names."""
-        from vamp_recon.containers.frames import open_pictures
-
         path = split_name(text)[0]
         if is_picture(path) or is_many(path):
-            others = {
-                each
-                for name in ("flats", "darks")
-                if self.arrays.get(name, text) != text
-                for each in files_named(split_name(self.arrays[name])[0])
-            }
-            paths = [each for each in files_named(path) if each not in others or text != self.source]
-            if not paths or not paths[0].is_file():
-                raise InputError(f"{path}: no such file")
-            self.pictures += paths
-            return open_pictures(paths, is_many(path), self.files.callback)
+            return self.open_pictures(self.pictures(text))
         if not isinstance(member := self.array(text, usual_name)[0], Field):
             raise InputError(f"{text} is a sparse matrix; save it as a full array")
         return member

@@ -133,7 +133,10 @@ class Checkpoint:
         litter = [*self.folder.glob(".*.partial"), *self.folder.glob("stop-*")] if alone else []
         litter += [path for path in self.folder.glob("imported-*") if alone and path != problem]
         for path in litter + (self._saved() if force and not resume else []):
-            path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
 
     def _remove_folder(self, alone: bool) -> None:
         if alone:
@@ -155,7 +158,7 @@ class Checkpoint:
     def _save(self, path: Path, value: Any) -> None:
         arrays: dict[str, Any] = {}
         layout = json.dumps(_encode(value, arrays))
-        with publishing(path) as temporary, temporary.open("w+b") as file:
+        with publishing(path, scratch=self.folder) as temporary, temporary.open("w+b") as file:
             np.savez(file, layout=np.frombuffer(layout.encode(), np.uint8), **arrays)
             file.seek(0)
             file.write(hashlib.file_digest(file, "sha256").digest())  # zip's own checksums leave out its directory

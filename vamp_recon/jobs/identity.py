@@ -35,13 +35,21 @@ def _summary(values: Array) -> str:
     return " ".join(f"{rng.random(squares.size) ** 8 @ squares:.4e}" for _ in range(3))
 
 
+def _own_denoisers(settings: Settings) -> list[str]:
+    return [name for name in settings.denoisers or () if isinstance(name, str) and names_code(name)]
+
+
+def code_files(settings: Settings, factory: str | None) -> list[Path]:
+    """The source files of the user's own operator and denoisers."""
+    modules = (inspect.getmodule(load_function(name)) for name in (*filter(None, [factory]), *_own_denoisers(settings)))
+    return [Path(source) for module in modules if (source := getattr(module, "__file__", None))]
+
+
 def code_digest(file: ProblemFile, settings: Settings, factory: str | None) -> str | None:
     """Of the code's source files, and of what it makes of a fixed input, since it may read weights from elsewhere."""
-    denoisers = [name for name in settings.denoisers or () if isinstance(name, str) and names_code(name)]
-    if not (code := [*filter(None, [factory]), *denoisers]):
+    if not ((denoisers := _own_denoisers(settings)) or factory):
         return None
-    sources = (getattr(inspect.getmodule(load_function(name)), "__file__", None) for name in code)
-    digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources if source))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in code_files(settings, factory)))
     rng, space = np.random.default_rng(0), file.space
     ramp = np.linspace(0, 1, space.size).reshape(space.shape)
     probe = ramp * (rng.random(space.shape) < ramp) + _PROBE_SIGMA * gaussian(rng, space.shape, float)

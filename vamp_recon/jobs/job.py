@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import secrets
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -66,17 +65,15 @@ def shard_items(file: ProblemFile, shard: tuple[int, int] | None) -> range:
     return range(file.items * index // count, file.items * (index + 1) // count)
 
 
-def describe(
-    job: Job, file: ProblemFile, shard: tuple[int, int] | None, execution: dict[str, Any], source: Path
-) -> dict[str, Any]:
-    """The `settings` attribute of the result."""
+def describe(job: Job, file: ProblemFile, shard: tuple[int, int] | None, origin: dict[str, Any]) -> dict[str, Any]:
+    """The `settings` attribute of the result. `origin` says what was read, and who is to run it."""
     record = {
         **asdict(job.settings),
         **asdict(job.reading),
-        **execution,
+        **origin,
         "threads": job.threads,
         "shard": shard,
-        "input": os.path.relpath(source.resolve(), job.output.resolve().parent),
+        "kind": file.kind,
         "input_digest": job.identity.input_digest,
         "code_digest": job.identity.code_digest,
         "items": file.items,

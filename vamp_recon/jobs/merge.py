@@ -5,21 +5,29 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from vamp_recon.containers.output import check_target
+from vamp_recon.containers.paths import moved_name, relative_name
 from vamp_recon.errors import InputError
-from vamp_recon.files.result_file import Contents, ResultFile, write_result
+from vamp_recon.files.result_file import Contents, ResultFile, inputs_of_results, write_result
 from vamp_recon.jobs.job import differences
 from vamp_recon.recon.result import Result
 
 
-def _record(path: Path) -> dict[str, Any]:
+def _record(path: Path, output: Path) -> dict[str, Any]:
+    """With the files that it names as seen from the output."""
     with ResultFile(path) as file:
         if not file.settings.get("shard"):
             raise InputError(f"{path} is not a shard; shards come from `run --shard I/N`")
-        return file.settings
+        record, folders = file.settings, (path.resolve().parent, output.resolve().parent)
+        if raw := record.get("import"):
+            raw["files"] = {name: moved_name(text, *folders) for name, text in raw["files"].items()}
+        return record | {"input": relative_name(folders[0] / record["input"], output)}
 
 
 def merge(paths: Sequence[Path], output: Path, force: bool) -> None:
-    shards = sorted(((_record(path), path) for path in paths), key=lambda shard: shard[0]["shard"])
+    inputs = inputs_of_results(paths)
+    check_target(output, force, inputs)
+    shards = sorted(((_record(path, output), path) for path in paths), key=lambda shard: shard[0]["shard"])
     (first, first_path), count = shards[0], shards[0][0]["shard"][1]
     for record, path in shards:
         if unlike := differences(first, record) + ["the number of shards"] * (record["shard"][1] != count):
@@ -37,4 +45,5 @@ def merge(paths: Sequence[Path], output: Path, force: bool) -> None:
             with ResultFile(path) as file:
                 yield from map(file.result, range(len(file.items)))
 
-    write_result(output, Contents({**first, "shard": None}, range(first["items"]), True), results(), force)
+    record = {**first, "shard": None, "inputs": inputs.record(output)}
+    write_result(output, Contents(record, range(first["items"]), True), results(), force)

@@ -9,8 +9,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from vamp_recon.api import Reconstructor
+from vamp_recon.containers.inputs import Inputs
 from vamp_recon.containers.output import check_target
+from vamp_recon.containers.paths import relative_name
 from vamp_recon.errors import InputError, OutputError
+from vamp_recon.files.export import format_of
+from vamp_recon.files.export.outline import Outline
 from vamp_recon.files.importing import import_problem
 from vamp_recon.files.problem_file import ProblemFile, ReadOptions
 from vamp_recon.files.result_file import Contents, ResultFile, write_result
@@ -18,7 +22,8 @@ from vamp_recon.instruments.request import Request
 from vamp_recon.jobs import worker
 from vamp_recon.jobs.checkpoint import Checkpoint
 from vamp_recon.jobs.executors import open_pool
-from vamp_recon.jobs.identity import identify
+from vamp_recon.jobs.exports import Exports
+from vamp_recon.jobs.identity import code_files, identify
 from vamp_recon.jobs.job import Job, describe, differences, fingerprint, shard_items
 from vamp_recon.jobs.runner import Runner
 from vamp_recon.jobs.settling import settle
@@ -45,6 +50,7 @@ class Order:
     resume: bool
     save_every: float
     log_jsonl: Path | None
+    exports: tuple[Path, ...]
     raw: Request | None = None  # where the source is not a problem file
 
     @property
@@ -65,27 +71,35 @@ class Meter(Protocol):
 MeterMaker = Callable[[str, int | None, int], AbstractContextManager[Meter]]  # of (unit, total, done)
 
 
-def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> bool:
-    """Returns whether there was anything left to do."""
+def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> tuple[bool, Exports]:
+    """Returns whether there was anything left to do, and the exports, which are yet to be written."""
     output, force, resume = order.output, order.force, order.resume
     if order.scheduler and order.workers > 1:
         raise InputError("--workers and --scheduler are alternatives; pass one")
-    inputs = [order.problem, *filter(None, [order.schedule]), *order.other_inputs]
-    check_target(output, force or resume, inputs)
+    inputs = Inputs([order.problem, *filter(None, [order.schedule]), *order.other_inputs])
+    check_target(output, force or resume, inputs | order.raw.inputs if order.raw else inputs)
+    for path in order.exports:
+        format_of(path)
     # Workers load the matrix for themselves, so this process only looks through it.
     own_reading = order.reading if order.runs_here else replace(order.reading, max_memory=1)
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # users' code may print
         file = stack.enter_context(ProblemFile(stack.enter_context(_problem_path(order)), own_reading))
-        inputs += [path for source in (order.raw.opened if order.raw else ()) for path in source.paths]
-        inputs += file.source.paths
+        inputs |= order.raw.inputs if order.raw else file.inputs
+        inputs |= Inputs(code_files(order.settings, order.reading.operator))
         check_target(output, force or resume, inputs)
         items = shard_items(file, order.shard)
-        job, record = _job_for(order, file, _checked_log(order.log_jsonl, [*inputs, output]))
+        job, record = _job_for(order, file, inputs)
+        contents = Contents(record, items, file.is_batch)
+        outline = Outline(contents.shape_for(file.signal_shape), file.space, file.geometry, file.least_itemsize)
+        outputs = [output, *filter(None, [order.log_jsonl])]
+        exports = Exports(order.exports, replace(outline, is_whole=len(items) == file.items), outputs, force)
         earlier = _own_result(output, record, force, stack) if resume and output.exists() else None
+        exports.check(inputs, earlier)
+        _check_log(order.log_jsonl, inputs)
         kept = {} if earlier is None else _sound_positions(earlier)
         if earlier is not None and len(kept) == len(items):
-            return False
+            return False, exports
 
         def result_of(item: int) -> Result:
             return earlier.result(kept[item]) if earlier and item in kept else job.checkpoint.result(item)
@@ -102,11 +116,11 @@ def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> bool:
             )
             with meter_for(*counts) as meter:
                 _solve(order, job, file, left, stopper, meter)
-            contents = Contents(record, items, file.is_batch)
             write_result(output, contents, map(result_of, items), force or bool(earlier), job.checkpoint.folder)
-            stopper.finish()
+            if not order.exports:
+                stopper.finish()
             job.checkpoint.discard()
-    return True
+    return True, exports
 
 
 @contextmanager
@@ -122,7 +136,7 @@ def _problem_path(order: Order) -> Iterator[Path]:
     except OSError as error:
         raise OutputError(f"{folder} could not be made: {error.strerror}") from error
     try:
-        import_problem(order.raw, path, force=False)
+        import_problem(order.raw, path, force=False, is_kept=False)
         yield path
     finally:
         path.unlink(missing_ok=True)
@@ -130,12 +144,19 @@ def _problem_path(order: Order) -> Iterator[Path]:
             folder.rmdir()
 
 
-def _job_for(order: Order, file: ProblemFile, log_jsonl: Path | None) -> tuple[Job, dict[str, Any]]:
+def _job_for(order: Order, file: ProblemFile, inputs: Inputs) -> tuple[Job, dict[str, Any]]:
     settings = settle(order.settings, file, order.schedule)
     identity = identify(file, settings, order.reading.operator)
-    paths = file.path.absolute(), order.output.absolute()
+    paths, log_jsonl = (file.path.absolute(), order.output.absolute()), order.log_jsonl and order.log_jsonl.absolute()
     job = Job(*paths, settings, order.reading, order.threads, identity, "", order.save_every, log_jsonl)
-    record = describe(job, file, order.shard, {"workers": order.workers, "scheduler": order.scheduler}, order.problem)
+    origin = {
+        "input": relative_name(order.problem, order.output),
+        "inputs": inputs.record(order.output),
+        "import": order.raw and order.raw.record(order.output),
+        "workers": order.workers,
+        "scheduler": order.scheduler,
+    }
+    record = describe(job, file, order.shard, origin)
     return replace(job, fingerprint=fingerprint(record)), record
 
 
@@ -151,11 +172,11 @@ def _with_shared_choice(job: Job, file: ProblemFile) -> Job:
     return replace(job, pinned=pinned)
 
 
-def _checked_log(path: Path | None, others: list[Path]) -> Path | None:
+def _check_log(path: Path | None, inputs: Inputs) -> None:
     if path is None:
-        return None
-    if path.resolve() in (other.resolve() for other in others):
-        raise InputError(f"--log-jsonl {path} is the input or the output; choose another file")
+        return
+    if path in inputs:
+        raise InputError(f"--log-jsonl {path} is an input; choose another file")
     try:
         with path.open("ab"):
             if path.is_file() and path.stat().st_size:
@@ -166,7 +187,6 @@ def _checked_log(path: Path | None, others: list[Path]) -> Path | None:
                         )
     except OSError as error:
         raise InputError(f"--log-jsonl {path} cannot be written ({error.strerror})") from error
-    return path.absolute()
 
 
 def _own_result(output: Path, record: dict[str, Any], force: bool, stack: ExitStack) -> ResultFile | None:

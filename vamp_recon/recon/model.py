@@ -37,6 +37,7 @@ class Holdout:
 
     def _misses(self, x: Array) -> Array:
         """0 at the measurements that are not held out."""
+        x = x + 0j if self.y.dtype.kind == "c" != x.dtype.kind else x  # a real signal may give complex measurements
         residual = (self.operator.forward(x) * (self.scale * self.gain) - self.y) * (self.held * self.weights)
         return residual if self.whiten is None else self.whiten(residual, rows=self.held)
 
@@ -136,7 +137,7 @@ class ModelMaker:
             weights = weights * ~held
 
         parts = 2 if scan.y.dtype.kind == "c" and not scan.is_complex else 1
-        system, y = self._prepared(scan, weights, parts)
+        system, y, fewer_y = self._prepared(scan, weights, rehearsed, parts)
         scale = (energy(y) / system.trace) ** 0.5 or 1.0
         unit = scan.unit * scale
 
@@ -175,30 +176,33 @@ class ModelMaker:
         if isinstance(likelihood, Emission) and scan.nonnegative:
             counts = weights.astype(y.dtype), likelihood.dark_level / scale, likelihood.gain / scan.unit / scale**2
             model = replace(model, counts=counts)
-        if rehearsed is None:
+        if rehearsed is None or system.fewer is None:
             return model
-        fewer, y = self._prepared(scan, weights * ~rehearsed, parts, system)
         scored = rehearsed if scan.usable is None else rehearsed & scan.usable
         unseen = holdout(scan.operator, scan.y, scored, scan.whiten)
         unseen = replace(unseen, weights=noise_weights.astype(y.real.dtype))
-        return replace(model, rehearsal=replace(model, system=fewer, y=y / scale, probes=0, rehearsed=unseen))
+        return replace(
+            model, rehearsal=replace(model, system=system.fewer, y=fewer_y / scale, probes=0, rehearsed=unseen)
+        )
 
-    def _prepared(self, scan: Scan, weights: Array, parts: int, like: System | None = None) -> tuple[System, Array]:
-        operator, y = on_numbers_like(scan.operator, scan.y), scan.y
-        rows = np.broadcast_to(weights > 0, y.shape)
-        if weights.ndim:
-            operator, y = Weighted(operator, weights.astype(y.real.dtype)), (y * weights).astype(y.dtype)
-        if scan.whiten is not None:
-            whiten = partial(scan.whiten, rows=rows)
-            operator, y = Filtered(operator, whiten), whiten(y)
-        if parts == 2:
-            operator, y, rows = OnRealSignals(operator), as_pairs(y), np.stack([rows, rows], -1)
-        slot = like is None, isinstance(scan.operator, EvenColumns)
-        support = None if scan.traits.support is None else int(scan.traits.support.sum())
-        key = (scan.operator, support, scan.whiten, y.dtype, parts, weights.shape, weights.tobytes())
-        if slot not in self._systems or self._systems[slot][0] != key:
-            self._systems[slot] = key, System(operator, scan.traits, rows, y.dtype, self._settings.seed, like)
-        return self._systems[slot][1], y
+    def _prepared(self, scan: Scan, weights: Array, rehearsed: Array | None, parts: int) -> tuple[System, Array, Array]:
+        """The System, its y, and its rehearsal's y."""
+        operator, rows, y = _whitened(scan, weights, parts)
+        fewer = None if rehearsed is None else _whitened(scan, weights * ~rehearsed, parts)
+        arrays = (weights, rehearsed, scan.traits.support)
+        key = (
+            scan.operator,
+            scan.whiten,
+            y.dtype,
+            parts,
+            *(each is None or (each.shape, each.tobytes()) for each in arrays),
+        )
+        if (slot := isinstance(scan.operator, EvenColumns)) not in self._systems or self._systems[slot][0] != key:
+            self._systems[slot] = (
+                key,
+                System(operator, scan.traits, rows, y.dtype, self._settings.seed, fewer and fewer[:2]),
+            )
+        return self._systems[slot][1], y, fewer[2] if fewer else y
 
     def _held_out(self, scan: Scan, rehearse: bool) -> tuple[Array | None, Array | None]:
         """Masks of what --holdout keeps aside, and of what the rehearsal does."""
@@ -214,6 +218,20 @@ class ModelMaker:
         rehearsed = rehearsed & (rank >= held) if held else rehearsed
         enough = rehearse and rehearsed.mean() * scan.y.size >= _LEAST_REHEARSED
         return rank < held if held else None, rehearsed if enough else None
+
+
+def _whitened(scan: Scan, weights: Array, parts: int) -> tuple[Operator, Array, Array]:
+    """The operator, the rows that count and y, with white noise; for a real signal, in this many real `parts`."""
+    operator, y = on_numbers_like(scan.operator, scan.y), scan.y
+    rows = np.broadcast_to(weights > 0, y.shape)
+    if weights.ndim:
+        operator, y = Weighted(operator, weights.astype(y.real.dtype)), (y * weights).astype(y.dtype)
+    if scan.whiten is not None:
+        whiten = partial(scan.whiten, rows=rows)
+        operator, y = Filtered(operator, whiten), whiten(y)
+    if parts == 2:
+        return OnRealSignals(operator), np.stack([rows, rows], -1), as_pairs(y)
+    return operator, rows, y
 
 
 def _unseen_note(system: System) -> tuple[str, ...]:

@@ -24,9 +24,9 @@ def _impulse_response(operator: Operator, dtype: np.dtype[Any]) -> Array:
 
 
 class System:
-    """`rows` marks the measurements that count. One System serves every item of a batch.
+    """`rows` marks the measurements that count. One System serves every item of a batch, and none changes it.
 
-    A System made `like` another, from fewer of the same rows, shares its scale.
+    `fewer` is the operator and the rows of a rehearsal, whose System is made `like` this one and shares its scale.
     """
 
     def __init__(
@@ -36,6 +36,7 @@ class System:
         rows: Array,
         dtype: np.dtype[Any],
         seed: int,
+        fewer: tuple[Operator, Array] | None = None,
         like: "System | None" = None,
     ) -> None:
         self.operator, self.dtype, self.rows, self._seed = operator, dtype, rows, seed
@@ -65,9 +66,7 @@ class System:
             response, self.calls = _impulse_response(operator, dtype) * self.gain**2, self.calls + 2
             self._circulant = Circulant(response, self.trace / min(self.measurements, self.unknowns))
         self.setup_calls = self.calls
-        self._fewer: System | None = None
-        if like and self.space.is_image and not (like.is_exact or traits.looks_random):
-            like._fewer = self
+        self.fewer = fewer and System(fewer[0], traits, fewer[1], dtype, seed, like=self)
         self.kept: dict[object, Any] = {}  # what solvers have worked out from the operator alone
 
     def forward(self, x: Array) -> Array:
@@ -125,10 +124,11 @@ class System:
     @cached_property
     def spectrum(self) -> Spectrum:
         """Found on first use; its operator calls are counted in it, and not in `calls`."""
-        if self._fewer is not None:  # a working level needs no better
-            more = min(self.measurements, self.unknowns) / min(self._fewer.measurements, self.unknowns)
+        # A working level needs no better than the rehearsal's.
+        if self.fewer and self.space.is_image and not (self.is_exact or self.traits.looks_random):
+            more = min(self.measurements, self.unknowns) / min(self.fewer.measurements, self.unknowns)
             return Spectrum(
-                tuple(Quadrature(one.nodes, one.counts * more) for one in self._fewer.spectrum.estimates), self.unknowns
+                tuple(Quadrature(one.nodes, one.counts * more) for one in self.fewer.spectrum.estimates), self.unknowns
             )
         before = self.calls
         spectrum = Spectrum(self._quadratures(), self.unknowns, self.calls - before)

@@ -1,13 +1,14 @@
 """The part of a result that is to be written, read a plane at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from math import prod
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from vamp_recon.arrays import Array, Shape
+from vamp_recon.arrays import Array
 from vamp_recon.containers.source import blaming
+from vamp_recon.files.export.outline import Outline
 from vamp_recon.files.result_file import ResultFile
 
 PARTS: dict[str, Callable[[Array], Array]] = {"magnitude": np.abs, "phase": np.angle, "real": np.real, "imag": np.imag}
@@ -16,8 +17,8 @@ PARTS: dict[str, Callable[[Array], Array]] = {"magnitude": np.abs, "phase": np.a
 @dataclass(frozen=True)
 class Selection:
     file: ResultFile
-    position: int | None  # of one item of a batch
-    part: str | None
+    position: int | None = None  # of one item of a batch
+    part: str | None = None
     window: tuple[float, ...] | None = None
     plane: int | None = None  # only this one
 
@@ -25,33 +26,23 @@ class Selection:
     def _index(self) -> tuple[int, ...]:
         return (self.position,) if self.position is not None and self.file.has_item_axis else ()
 
-    @property
-    def plane_shape(self) -> Shape:
-        """A picture with its colours, or a whole 1-D signal."""
-        space = self.file.space
-        return self.file.values("x").shape[
-            -(len(space.shape) if space.colour_axis is not None else min(len(space.shape), 2)) :
-        ]
+    @cached_property
+    def _all_planes(self) -> Outline:
+        file, x = self.file, self.file.values("x")
+        itemsize = x.dtype.itemsize // (1 + (x.dtype.kind == "c" and self.part is not None))
+        is_whole = not self._index and len(file.items) == file.settings["items"]
+        return Outline(x.shape[len(self._index) :], file.space, file.geometry, itemsize, is_whole)
 
     @property
-    def leading(self) -> Shape:
-        """The lengths of the axes before those: items, and frames or slices."""
-        return self.file.values("x").shape[len(self._index) : -len(self.plane_shape)]
-
-    @property
-    def shape(self) -> Shape:
-        return (self.leading if self.plane is None else ()) + self.plane_shape
-
-    @property
-    def plane_count(self) -> int:
-        return prod(self.leading) if self.plane is None else 1
+    def outline(self) -> Outline:
+        whole = self._all_planes
+        return whole if self.plane is None else replace(whole, shape=whole.plane_shape, is_whole=False)
 
     def read(self, at: int, real: bool = False) -> Array:
         field = self.file.values("x_error" if self.part == "error" else "x")
+        place = np.unravel_index(at if self.plane is None else self.plane, self._all_planes.leading)
         with blaming(self.file.path):
-            x = field.read_stored(
-                (*self._index, *map(int, np.unravel_index(at if self.plane is None else self.plane, self.leading)))
-            )
+            x = field.read_stored((*self._index, *map(int, place)))
         return (
             PARTS[self.part or "magnitude"](x)
             if self.part in PARTS or (real and self.part is None and np.iscomplexobj(x))
@@ -59,20 +50,9 @@ class Selection:
         )
 
     def planes(self, real: bool = False) -> Iterator[Array]:
-        return (self.read(at, real) for at in range(self.plane_count))
+        return (self.read(at, real) for at in range(self.outline.plane_count))
 
-    def whole(self, real: bool = False) -> Array:
-        first = self.read(0, real)
-        return np.fromiter(self.planes(real), np.dtype((first.dtype, first.shape)), self.plane_count).reshape(
-            self.shape
-        )
-
-    @property
-    def voxel(self) -> tuple[float, float, float] | None:
-        """The steps between slices, rows and columns, if they are known."""
-        space, geometry = self.file.space, self.file.geometry
-        if space.spacing is None or not space.is_image:
-            return None
-        steps = [step for name, step in zip(space.axes, space.spacing, strict=True) if name in "zyx"]
-        between = float(np.linalg.norm(np.array(geometry.affine)[:3, 2])) if geometry.affine else geometry.slice_spacing
-        return steps[0] if len(steps) == 3 else between or steps[-1], steps[-2], steps[-1]
+    def whole(self) -> Array:
+        first, outline = self.read(0), self.outline
+        planes = np.fromiter(self.planes(), np.dtype((first.dtype, first.shape)), outline.plane_count)
+        return planes.reshape(outline.shape)

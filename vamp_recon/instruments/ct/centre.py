@@ -1,4 +1,4 @@
-"""Find the rotation axis: its column, how sure that is, its tilt, and for a fan which way the scan turns."""
+"""Find the rotation axis: its column, how sure that is, its lean, and for a fan which way the scan turns."""
 
 from dataclasses import dataclass
 from math import inf
@@ -19,7 +19,7 @@ from vamp_recon.operators.tomograph import is_full_turn
 
 _WIDEST_GAP = np.deg2rad(6)
 _SURE = 0.12  # columns, as a standard error: the centre of mass is only asked if mirrored views do worse
-_LEAST_TILT = 0.5  # columns, from the first row to the last
+_LEAST_LEAN = 0.5  # columns, from the first row to the last
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,8 @@ def fan_axis(sinogram: Array, angles: Array, focal: float) -> tuple[Axis, float]
         centre, reach, step = trials[misses.argmin()], step, step / 4
 
 
-def axis_line(rows: Array, axes: list[Axis]) -> tuple[Axis, float]:
-    """The axis at row 0, and how many columns it moves from one row to the next: 0, unless that is plain."""
+def axis_line(rows: Array, axes: list[Axis], needs_proof: bool) -> tuple[Axis, float]:
+    """The axis at row 0, and the columns that it moves from one row to the next: 0, if that lacks a needed proof."""
     centres, doubts = np.array([[axis.centre, max(axis.doubt, 0.02)] for axis in axes]).T
     good = doubts <= 4 * doubts.min()
     if not np.isfinite(doubts.min()):
@@ -162,6 +162,6 @@ def axis_line(rows: Array, axes: list[Axis]) -> tuple[Axis, float]:
         slope = float(np.median((centres[second] - centres[first]) / (rows[second] - rows[first])))
         level = centres - slope * rows
         scatter = max(1.5 * float(np.median(abs(level - np.median(level)))), float(np.median(doubts[good])))
-        if abs(slope) * np.ptp(rows) > max(_LEAST_TILT, 5 * scatter):
+        if not needs_proof or abs(slope) * np.ptp(rows) > max(_LEAST_LEAN, 5 * scatter):
             return Axis(float(np.median(level)), doubt), slope
     return Axis(float(np.median(centres)), doubt), 0.0

@@ -18,18 +18,20 @@ from vamp_recon.operators.cone import Cone
 def read(context: Context) -> Reading:
     (angles, centre), lengths = common.orbit(context, -3, "rows, columns"), common.distances(context)
     grid = context.number("voxel"), context.shape()
-    whole = Cone(angles, context.y.shape[-2:], *lengths, centre, context.number("centre_row"), *grid)
+    lifted = (context.number("height") or 0.0) / (grid[0] or lengths[2] * lengths[0] / (lengths[1] or 1) or 1)
+    whole = Cone(angles, context.y.shape[-2:], *lengths, centre, context.number("centre_row"), *grid, lifted)
     count, *plane = whole.signal_shape
+    base = lifted - count / 2  # the height of its lowest face, in voxels
     radius = min(hypot(*plane) / 2, whole.field_radius)
 
     def slab(planes: range) -> Slab:
         """The rows that see these planes, and all the planes that those rows see."""
-        low, high = whole.rows_seeing((planes.start - count / 2, planes.stop - count / 2), radius)
+        low, high = whole.rows_seeing((planes.start + base, planes.stop + base), radius)
         first = min(max(floor(low + 0.5), 0), whole.rows - 1)
         rows = range(first, max(min(ceil(high + 0.5), whole.rows), first + 1))
         low, high = whole.planes_seen((rows.start - 0.5, rows.stop - 0.5), radius)
-        planes = range(min(floor(low + count / 2), planes.start), max(ceil(high + count / 2), planes.stop))
-        height, detector = (planes.start + planes.stop - count) / 2, (len(rows), whole.columns)
+        planes = range(min(floor(low - base), planes.start), max(ceil(high - base), planes.stop))
+        height, detector = (planes.start + planes.stop) / 2 + base, (len(rows), whole.columns)
         part = Cone(
             angles, detector, *lengths, centre, whole.centre_row - first, whole.voxel, (len(planes), *plane), height
         )

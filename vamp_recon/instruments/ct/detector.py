@@ -1,6 +1,7 @@
 """From a detector's counts to line integrals: cropping, binning, flat and dark fields, and the logarithm."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,23 +30,36 @@ def bridged(values: Array, good: Array) -> Array:
 
 
 class Detector:
-    """`rows` are those that are kept, each as the stored rows that are binned into it."""
+    """`rows` are those that are kept, each as the stored rows that are binned into it.
 
-    def __init__(self, raw: RawScan, request: Request) -> None:
-        self._raw, self._notes, self._bin = raw, request.notes, request.bin or 1
+    `heights` and `across` place the kept rows and columns in the whole picture, once its flips are undone.
+    """
+
+    def __init__(self, raw: RawScan, request: Request, rows: Array | None = None) -> None:
+        """`rows` replace those that are asked for."""
+        self._raw, self._request, self._notes, self.bin = raw, request, request.notes, request.bin or 1
         _, height, width = raw.projections.shape
-        rows, columns = (
-            np.array(request.chosen(name, count)) for name, count in (("slices", height), ("columns", width))
+        columns = np.array(request.chosen("columns", width))
+        if len(columns) < self.bin:
+            raise InputError(f"--bin is {self.bin}, but only {len(columns)} columns are kept")
+        self.row_step = 1
+        if rows is None:
+            rows = np.array(request.chosen("slices", height))
+            self.row_step = int(abs(rows[1] - rows[0])) if len(rows) > 1 else 1
+            deep = self.bin if len(rows) >= self.bin and self.row_step == 1 else 1
+            rows = rows[: len(rows) // deep * deep].reshape(-1, deep)
+        columns = columns[: len(columns) // self.bin * self.bin]
+        self.heights, self.across = rows.mean(axis=1), columns.reshape(-1, self.bin).mean(axis=1)
+        self._column_step = self.bin * (-1 if columns[-1] < columns[0] else 1)
+        self.rows, self._columns = (
+            height - 1 - rows if raw.flips[0] else rows,
+            width - 1 - columns if raw.flips[1] else columns,
         )
-        self.row_step = int(abs(rows[1] - rows[0])) if len(rows) > 1 else 1
-        if len(columns) < self._bin:
-            raise InputError(f"--bin is {self._bin}, but only {len(columns)} columns are kept")
-        deep = self._bin if len(rows) >= self._bin and self.row_step == 1 else 1
-        self.rows = (height - 1 - rows if raw.flips[0] else rows)[: len(rows) // deep * deep].reshape(-1, deep)
-        self._columns = (width - 1 - columns if raw.flips[1] else columns)[: len(columns) // self._bin * self._bin]
-        self.shape = len(self.rows), len(self._columns) // self._bin
-        memory.require(f"one projection of {len(rows)} × {width}", 64 * len(rows) * width)
+        self.shape = len(self.heights), len(self.across)
+        self.views_at_once = max(BLOCK_VALUES // (self.shape[0] * self.shape[1]), 1)
+        memory.require(f"one projection of {rows.size} × {width}", 64 * rows.size * width)
         self.below_dark = 0
+        self._air: float | None = None  # its level, where that stands for the flat field
         self.is_counting, self._flat, self._dark = (
             True,
             np.ones(self.shape, np.float32),
@@ -54,14 +68,28 @@ class Detector:
         if raw.flats is not None:
             self._set_fields(raw.flats, raw.darks)
 
-    def column_of(self, stored: float) -> float:
-        """Where a column of the file lies among those that are kept."""
-        first, step = self._columns[0], self._columns[1] - self._columns[0] if len(self._columns) > 1 else 1
-        return float(((stored - first) / step + 0.5) / self._bin - 0.5)
+    def spanning(self, low: float, high: float) -> "Detector":
+        """One that keeps all the rows between these heights, and takes their values as this one does."""
+        deep = self.rows.shape[1]
+        starts = np.arange(
+            round(self.heights[0] - (deep - 1) / 2) % deep, self._raw.projections.shape[1] - deep + 1, deep
+        )
+        first, last = np.clip(np.searchsorted(starts, [low, high]), 0, len(starts) - 1)
+        other = Detector(self._raw, self._request, starts[first : last + 1, None] + np.arange(deep))
+        other._take_values(self.is_counting, self._air)
+        return other
 
-    def stored_column(self, kept: float) -> float:
+    def flipped(self, column: float) -> float:
+        """From the file's columns to a place across the picture, or back."""
+        return self._raw.projections.shape[2] - 1 - column if self._raw.flips[1] else column
+
+    def column_of(self, across: Any) -> Any:
+        """Where places across the picture lie among the kept columns."""
+        return (across - self.across[0]) / self._column_step
+
+    def place_of(self, columns: Array) -> Array:
         """The other way round."""
-        return (kept - self.column_of(0)) / (self.column_of(1) - self.column_of(0))
+        return np.asarray(self.across[0] + columns * self._column_step)
 
     def read(self, frames: Frames, views: Sequence[int] | Array, rows: slice | Array = slice(None)) -> Array:
         """(views, rows, columns), with binned pixels summed."""
@@ -72,7 +100,7 @@ class Detector:
             for at in range(0, len(views), at_once)
         )
         return np.concatenate(
-            [block.reshape(-1, *stored.shape, self.shape[1], self._bin).sum(axis=(2, 4)) for block in blocks]
+            [block.reshape(-1, *stored.shape, self.shape[1], self.bin).sum(axis=(2, 4)) for block in blocks]
         )
 
     def _set_fields(self, flats: Frames | float, darks: Frames | float) -> None:
@@ -95,7 +123,7 @@ class Detector:
 
     def _all_of(self, frames: Frames | float, name: str) -> Array:
         if not isinstance(frames, Frames):
-            return np.full((1, *self.shape), frames * self.rows.shape[1] * self._bin, np.float32)
+            return np.full((1, *self.shape), frames * self.rows.shape[1] * self.bin, np.float32)
         if frames.shape[1:] != self._raw.projections.shape[1:]:
             raise InputError(
                 f"the {name} frames are {frames.shape[1:]}, but the projections are {self._raw.projections.shape[1:]}"
@@ -103,20 +131,26 @@ class Detector:
         most = max(8 * BLOCK_VALUES // (self.shape[0] * self.shape[1]), 5)
         return self.read(frames, np.unique(np.linspace(0, frames.shape[0] - 1, most).round().astype(int)))
 
-    def learn_values(self, sample: Array, request: Request) -> None:
+    def learn_values(self, sample: Array) -> None:
         """Without flat fields: tell counts from line integrals, and take the flat field from the air."""
-        if self._raw.flats is not None and request.values != "integrals":
-            return
-        holds = request.values or self._raw.holds or _what_it_holds(sample, self._raw.angles)
-        if not (request.values or self._raw.holds):
+        stated = self._request.values or self._raw.holds
+        if self._raw.flats is not None and stated != "integrals":
+            return None
+        holds = stated or _what_it_holds(sample, self._raw.angles)
+        if not stated:
             self._notes.append(
                 f"took the values as {holds.replace('integrals', 'line integrals')}; --values overrides that"
             )
-        if is_counting := holds == "transmission":
+        if holds == "integrals":
+            return self._take_values(False, None)
+        ends = (np.nanmedian(sample[..., side]) for side in (slice(2), slice(-2, None)))
+        return self._take_values(True, float(max(*ends, np.nanquantile(np.nanmedian(sample, axis=0), 0.9))))
+
+    def _take_values(self, is_counting: bool, air: float | None) -> None:
+        self.is_counting, self._air = is_counting, air
+        if air is not None:
             self._dark = _clipped_mean(self._all_of(self._raw.darks, "dark"))
-            ends = (np.nanmedian(sample[..., side]) for side in (slice(2), slice(-2, None)))
-            self._flat = np.maximum(max(*ends, np.nanquantile(np.nanmedian(sample, axis=0), 0.9)) - self._dark, 0)
-        self.is_counting = is_counting
+            self._flat = np.maximum(air - self._dark, 0)
 
     @property
     def flat(self) -> Array:
@@ -131,10 +165,13 @@ class Detector:
         typical = np.quantile(np.nan_to_num(self._flat), 0.75)
         return np.float32(1 if typical >= _COUNTED else _TRANSMISSION_STEPS / typical)
 
-    def integrals(self, values: Array, rows: slice | Array = slice(None)) -> Array:
+    def integrals(self, views: Array, rows: slice | Array = slice(None)) -> Array:
+        return self.converted(self.read(self._raw.projections, views, rows), rows)
+
+    def converted(self, values: Array, rows: slice | Array) -> Array:
         """−log of the transmission. Dead pixels and NaN are bridged from their neighbours."""
         if not self.is_counting:
-            return bridged(values / (self.rows.shape[1] * self._bin), np.isfinite(values))
+            return bridged(values / (self.rows.shape[1] * self.bin), np.isfinite(values))
         counts, flat = (values - self._dark[rows]) * self._gain, self.flat[rows]
         good = np.isfinite(counts) & (flat == self._flat[rows] * self._gain)
         self.below_dark += int(np.sum(good & (counts < 0)))

@@ -1,60 +1,106 @@
-"""An image or a stack from a microscope, with its point spread function."""
+"""An image or a stack from a microscope, with its point spread function. Positions, times and channels are items."""
+
+from collections.abc import Mapping
+from itertools import product
+from math import prod
 
 import numpy as np
 
 from vamp_recon.arrays import Array
 from vamp_recon.containers.fields import Field
-from vamp_recon.containers.stack import Stack
+from vamp_recon.containers.paths import MRC_SUFFIXES, is_many, require_even_numbering, split_name
+from vamp_recon.containers.pictures import Pictures
+from vamp_recon.containers.planes import UNNAMED
+from vamp_recon.containers.stack import Blocks
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields
+from vamp_recon.instruments.microscopy.psf import centred_kernel, dimmest, resampled
 from vamp_recon.instruments.request import Request
 
 _SAMPLED_PLANES = 16
+_ORDER = ("item", "t", "c", "z")  # of the axes before a plane's, in a problem file
 
 
-def _dimmest(values: Array) -> float:
-    """The level of the darkest patches, without their noise."""
-    from scipy.ndimage import uniform_filter
-
-    return float(np.quantile(uniform_filter(values.astype(float), 5, axes=(-2, -1)), 0.002))
+def _microns(field: Field) -> Mapping[str, float]:
+    return field.planes.microns if isinstance(field, Pictures) else {}
 
 
-def _kernel(psf: Array, request: Request) -> Array:
-    """Without its background, with a sum of 1, and with its peak at the origin."""
-    from scipy.ndimage import gaussian_filter
+def _leading_axes(stack: Field, request: Request) -> tuple[str, ...]:
+    """By --axes, or else as the file names them. The only axis without a name is depth."""
+    if stack.ndim < 2 or stack.shape[-1] <= 4 or stack.dtype.kind not in "buif":
+        raise InputError(f"has shape {stack.shape} and holds {stack.dtype}; give grey planes of real numbers")
+    axes = stack.planes.axes if isinstance(stack, Pictures) else (UNNAMED,) * (stack.ndim - 2)
+    axes = request.axes or (*(name or "z" for name in axes), "y", "x")
+    if len(axes) != stack.ndim or axes[-2:] != ("y", "x") or len(set(axes) & set(_ORDER)) != stack.ndim - 2:
+        raise InputError(
+            f"has shape {stack.shape}, which needs {stack.ndim} different names, not {','.join(axes)}; pass --axes "
+            f"with some of {', '.join(_ORDER)} and then y,x"
+        )
+    return axes[:-2]
 
-    kernel = psf - max(_dimmest(psf), 0) * (min(psf.shape[-2:]) > 15)
-    if not kernel.sum() > 0:
-        raise InputError("--psf has no light in it")
-    peak = np.array(np.unravel_index(gaussian_filter(kernel, 1, mode="wrap").argmax(), kernel.shape))
-    shift = np.array(kernel.shape) // 2 - peak
-    if (abs(shift) > np.maximum(np.array(kernel.shape) // 8, 1)).any():
-        request.notes.append(f"moved the PSF's peak from {tuple(peak.tolist())} to its middle")
-        kernel = np.roll(kernel, shift, range(kernel.ndim))
-    return np.asarray(kernel / kernel.sum())
 
-
-def _plane(stack: Field, at: int) -> Array:
-    return stack.numbers(at if stack.ndim == 3 else None).astype(np.float32)
+def _kernel(request: Request, stack: Field) -> Array:
+    psf = request.frames(request.arrays["psf"], "psf")
+    if not 2 <= (values := psf.reals().squeeze()).ndim <= 3:
+        raise InputError(f"--psf has shape {psf.shape}; give that of one channel, as a 2-D image or a 3-D stack")
+    if isinstance(psf, Pictures) and not request.axes and (others := set(psf.planes.axes) - {"z", UNNAMED}):
+        raise InputError(
+            f"--psf has an axis of {others.pop()}, not of z; give one channel's, or pass --axes if it is z"
+        )
+    return resampled(centred_kernel(values, request.notes), _microns(psf), _microns(stack), request.notes)
 
 
 def import_from(request: Request) -> Fields | None:
     if "psf" not in request.arrays:
         return None
-    request.allow_only("a stack with its PSF", "psf", "slices")
-    stack, psf = request.frames(request.source, "stack"), request.frames(request.arrays["psf"], "psf").reals().squeeze()
-    if not 2 <= psf.ndim <= stack.ndim <= 3 or stack.shape[-1] <= 4 or stack.dtype.kind == "c":
+    request.allow_only("a stack with its PSF", "psf", "slices", "axes")
+    stack = request.frames(request.source, "stack")
+    axes, kernel = _leading_axes(stack, request), _kernel(request, stack)
+    if (is_volume := kernel.ndim == 3) and "z" not in axes:
         raise InputError(
-            f"has shape {stack.shape} and --psf has {psf.shape}; give one channel, as a 2-D image or a 3-D stack"
+            f"has the axes {','.join((*axes, 'y', 'x'))} and no depth, but --psf is 3-D; give a 2-D PSF, or pass "
+            "--axes z,y,x if the file is wrong"
         )
-    planes = request.chosen("slices", stack.shape[0]) if stack.ndim == 3 else range(1)
-    offset = max(_dimmest(np.array([_plane(stack, at) for at in planes[:: len(planes) // _SAMPLED_PLANES + 1]])), 0)
-    request.notes.append(f"took the dimmest level, {offset:.4g}, as the camera's offset and the background")
-    operator = {
-        "kind": "convolution",
-        "kernel": _kernel(psf, request),
-        "boundary": "open",
-        "axes": "z,y,x"[-2 * psf.ndim + 1 :],
+    for text in (request.source,) * (is_volume and axes[0] == "z") + (request.arrays["psf"],):
+        if is_many(split_name(text)[0]):
+            require_even_numbering(request.pictures(text), "save them as one stack")
+    kept = dict.fromkeys(_ORDER, range(1)) | {
+        name: range(length) for name, length in zip(axes, stack.shape, strict=False)
     }
-    y = Stack(len(planes), (_plane(stack, at) for at in planes)) if stack.ndim == 3 else _plane(stack, 0)
-    return {"y": y, "operator": operator, "nonnegative": True, "noise_model": "photons", "offset": offset}
+    sliced = max(axes, key=_ORDER.index, default="z")
+    kept[sliced] = request.chosen("slices", len(kept[sliced]))
+    places = [dict(zip(_ORDER, each, strict=True)) for each in product(*kept.values())]
+
+    def plane(at: int) -> Array:
+        return stack.part((*(places[at][name] for name in axes), slice(None), slice(None))).astype(np.float32)
+
+    some = np.unique(np.linspace(0, len(places) - 1, _SAMPLED_PLANES).astype(int))
+    offset = max(dimmest(np.array([plane(at) for at in some])), 0)
+    request.notes.append(f"took the dimmest level, {offset:.4g}, as the camera's offset and the background")
+    *hyperstack, depth = map(len, kept.values())
+    items = prod(hyperstack) * (1 if is_volume else depth)
+    leading = (items,) * (items > 1) + (depth,) * is_volume
+    planes = ((np.unravel_index(at, leading), plane(at)) for at in range(len(places)))
+
+    steps = dict(_microns(stack))
+    if "z" in steps:
+        steps["z"] *= abs(kept["z"].step)
+    if is_volume and abs(kept["z"].step) != 1:
+        raise InputError("--slices takes no step with a 3-D PSF, which needs every plane")
+    if (is_sized := {"y", "x"} <= steps.keys()) and is_volume and "z" not in steps:
+        request.notes.append("the file gives no step along z, so the export takes that of a pixel")
+    spacing = [steps.get(name, steps["x"]) for name in "zyx"[-kernel.ndim :]] if is_sized else None
+    operator = {"kind": "convolution", "kernel": kernel, "boundary": "open", "spacing": spacing}
+    return {
+        "y": Blocks(leading + stack.shape[-2:], planes),
+        "operator": operator | {"axes": ",".join("zyx"[-kernel.ndim :])},
+        "nonnegative": True,
+        "noise_model": "photons",
+        "offset": offset,
+        "geometry": {
+            "unit": "um" if is_sized else None,
+            "slice_spacing": steps.get("z") if "z" in axes else None,
+            "hyperstack": hyperstack,
+            "rows_run_up": request.path.suffix.lower() in MRC_SUFFIXES,
+        },
+    }

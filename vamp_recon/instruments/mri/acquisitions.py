@@ -29,6 +29,9 @@ class Acquisitions:
         is_apart = header.text("parallelImaging/calibrationMode") in ("separate", "external")
         self.reference = (flags & _NOT_IMAGING == 0) & (flags & _CALIBRATION_ONLY > 0) & is_apart
         self.imaging = (flags & _NOT_IMAGING == 0) & (self.heads["encoding_space_ref"] == 0) & ~self.reference
+        self.other_encodings = int(np.sum((flags & _NOT_IMAGING == 0) & ~self.imaging & ~self.reference))
+        # That vendor's directions hold for a forward FFT, which is ours on the conjugate samples.
+        self.is_siemens = "siemens" in (header.text("systemVendor", "acquisitionSystemInformation") or "").lower()
         if not self.imaging.any():
             raise InputError("/dataset/data holds no imaging acquisitions")
         self.first = self.heads[self.imaging][0]
@@ -46,9 +49,10 @@ class Acquisitions:
         return bool(np.ptp(self.heads["flags"][first_echo] & _REVERSED))
 
     def samples(self, at: int) -> Array:
-        """(channels, samples), as they were stored."""
+        """(channels, samples)."""
         head, values = self.heads[at], np.asarray(self._records.read_stored(at)[()]["data"], np.float32)
-        return values.view(np.complex64).reshape(int(head["active_channels"]), int(head["number_of_samples"]))
+        samples = values.view(np.complex64).reshape(int(head["active_channels"]), int(head["number_of_samples"]))
+        return samples.conj() if self.is_siemens else samples
 
     def trajectory(self, at: int) -> Array:
         """(samples, dimensions)."""

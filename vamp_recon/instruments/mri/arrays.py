@@ -1,16 +1,18 @@
 """K-space and what goes with it, as plain arrays."""
 
 from contextlib import suppress
+from math import prod
 
 import numpy as np
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, Shape
 from vamp_recon.containers.fields import Field, Group
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields
+from vamp_recon.instruments.mri.checks import NO_3D_TRAJECTORY
 from vamp_recon.instruments.request import Request, in_order
 
-_ORDER = ("item", "t", "coil", "z", "y", "x")  # of y in a problem file
+_ORDER = ("item", "echo", "t", "coil", "z", "y", "x")  # of y in a problem file, where the first two are one
 _COMPANIONS = ("maps", "mask", "coords")
 _MOST_COILS = 128
 
@@ -88,21 +90,35 @@ def read_kspace(root: Group, request: Request) -> Fields | None:
     if not {"y", "x"} <= set(axes) or {"t", "z"} <= set(axes):
         raise InputError(f"--axes is {','.join(axes)}, but k-space needs y and x, and at most one of t and z")
     y = _arranged(kspace.numbers(), axes, "k-space")
-    if "coil" not in axes and "item" in axes and maps is None:
-        y = np.expand_dims(y, 1 + ("t" in axes))
-    operator = {
-        "kind": "mri",
-        "axes": ",".join(axis for axis in _ORDER if axis in axes and axis not in ("item", "coil")),
-        "maps": maps and _arranged(maps.numbers(), axes, "maps", {"t"}, {"item", "t"}),
-        "mask": mask and _arranged(mask.mask(), axes, "mask", {"coil"}, {"coil", "item"}, {"coil", "item", "t"}),
-    }
+    if "coil" not in axes and {"item", "echo"} & set(axes) and maps is None:
+        y = np.expand_dims(y, len({"item", "echo", "t"} & set(axes)))
+    without_maps = ({"t"}, {"echo", "t"}, {"item", "echo", "t"})
+    without_mask = ({"coil"}, {"coil", "echo"}, {"coil", "item", "echo"}, {"coil", "item", "echo", "t"})
+    sensitivities = maps and _arranged(maps.numbers(), axes, "maps", *without_maps)
+    sampled = mask and _arranged(mask.mask(), axes, "mask", *without_mask)
+    space = [axis for axis in _ORDER[2:] if axis in axes and axis != "coil"]
+    operator: Fields = {"kind": "mri", "axes": ",".join(space), "maps": sensitivities, "mask": sampled}
+    if "echo" in axes:
+        counts = y.shape[: 1 + ("item" in axes)]
+        for name, own in ("maps", len(set(axes) & {"coil", "z", "y", "x"})), ("mask", len(space)):
+            if (values := operator[name]) is not None and values.ndim > own and len(counts) > 1:
+                is_each_own = values.shape[:2] == counts and values.ndim > own + 1
+                operator[name] = values.reshape(-1, *values.shape[2:]) if is_each_own else values.repeat(counts[1], 0)
+        y, operator["slice_index"] = _echoes_as_items(y, counts)
     return {"y": y, "operator": operator}
+
+
+def _echoes_as_items(y: Array, counts: Shape) -> tuple[Array, Array]:
+    """And the slice that each belongs to. `counts` are those of any slices, and of the echoes."""
+    return y.reshape(-1, *y.shape[len(counts) :]), np.arange(prod(counts)) // counts[-1]
 
 
 def _non_cartesian(
     kspace: Field, maps: Field | None, mask: Field | None, coords: Field, root: Group, request: Request
 ) -> Fields:
     """With --axes, y and x stand for the samples' own axes, such as spoke and readout."""
+    if 3 in (coords.shape[0], coords.shape[-1]) and coords.shape[-1] != 2:
+        raise InputError(f"its trajectory has shape {coords.shape}; {NO_3D_TRAJECTORY}, along the last axis")
     stored, axes = root.optional("shape"), request.axes
     y, sensitivities = kspace.numbers(), maps.numbers() if maps else None
     if axes:
@@ -114,11 +130,13 @@ def _non_cartesian(
     )
     if shape is None:
         raise InputError("non-Cartesian k-space needs the image's size; pass --shape NY,NX")
-    operator = {
+    operator: Fields = {
         "kind": "nufft",
         "maps": sensitivities,
         "coords": coords.reals(),
         "shape": shape,
         "mask": mask and mask.mask(),
     }
+    if axes and "echo" in axes:
+        y, operator["slice_index"] = _echoes_as_items(y, y.shape[: 1 + ("item" in axes)])
     return {"y": y, "operator": operator | ({"axes": "t,y,x"} if "t" in (axes or ()) else {})}

@@ -71,7 +71,8 @@ def read_bart(path: Path, request: Request) -> Fields:
         coords = np.moveaxis(for_items(trajectory, [0, 1, 2])[:, :, 0, 0].real, 2, -1)
         if coords.shape[-1] != 3 or coords[..., 2].any() or coords.shape[2:4] != kspace.shape[-2:]:
             raise InputError(
-                f"--coords has shape {trajectory.shape}, but needs a 2-D trajectory of (3, samples, spokes)"
+                f"--coords has shape {trajectory.shape}, but needs (3, samples, spokes) with the third row 0; "
+                "3-D non-Cartesian scans cannot be reconstructed"
             )
         reach = tuple(2 * int(np.ceil(abs(coords[..., axis]).max())) for axis in (0, 1))
         coords = np.broadcast_to(coords[..., :2], (len(coords), *kspace.shape[1:2], *coords.shape[2:4], 2))[:, frames]
@@ -82,4 +83,10 @@ def read_bart(path: Path, request: Request) -> Fields:
     others = [
         1 if axis < 5 or (is_series and axis == _TIME) else length for axis, length in enumerate(_lengths(stored))
     ]
-    return {"y": y, "operator": operator, "geometry": {"bart_items": others if prod(others) == len(kept) else None}}
+    slices = np.indices(others[::-1], sparse=True)[cfl.AXES - 1 - cfl.SLICE_AXIS]
+    operator["slice_index"] = np.broadcast_to(slices, others[::-1]).ravel()[list(kept)] if len(kept) > 1 else None
+    geometry = {
+        "bart_items": others if prod(others) == len(kept) else None,
+        "bart_space": None if trajectory else space,
+    }
+    return {"y": y, "operator": operator, "geometry": geometry}

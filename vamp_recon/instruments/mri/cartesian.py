@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from vamp_recon.containers.paths import is_cfl
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.mri import arrays, bart, coils, fastmri, ismrmrd, reading
-from vamp_recon.instruments.request import Request, is_cfl
+from vamp_recon.instruments.request import Request
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mri import Mri

@@ -5,6 +5,8 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 
+NO_3D_TRAJECTORY = "3-D non-Cartesian scans cannot be reconstructed, and a 2-D one needs (ky, kx) alone"
+
 
 def check_centred(y: Array, mask: Array) -> None:
     """Refuse k-space whose energy lies at the ends of an axis, where an unshifted FFT leaves it."""

@@ -74,8 +74,13 @@ def _fit_whitening(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]
     return _combining(operator, whitener, note)
 
 
+@lru_cache(2)  # so that one problem after another shares it, and its set-up
+def _combined(operator: CoilOperator, mixing: bytes, dtype: np.dtype[Any], count: int) -> CoilOperator:
+    return operator.combined(np.frombuffer(mixing, dtype).reshape(count, -1))
+
+
 def _combining(operator: CoilOperator, mixing: Array, note: str) -> Callable[[Scan], tuple[Scan, str]]:
-    combined = operator.combined(mixing)
+    combined = _combined(operator, mixing.tobytes(), mixing.dtype, len(mixing))
     return lambda scan: (replace(scan, operator=combined, y=mixing.astype(scan.y.dtype) @ scan.y), note)
 
 

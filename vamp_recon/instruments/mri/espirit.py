@@ -1,12 +1,13 @@
 """Coil maps from the centre of k-space, by ESPIRiT (Uecker and others, 2014)."""
 
+from collections.abc import Sequence
 from itertools import product
 from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from vamp_recon.arrays import Array, Shape
+from vamp_recon.arrays import Array, Shape, energy
 from vamp_recon.errors import InputError
 
 CALIBRATION = 24  # samples along each axis, at most
@@ -34,14 +35,15 @@ def calibration_region(kspace: Array, mask: Array) -> Array | None:
     return None
 
 
-def required(calibration: Array | None) -> Array:
-    if calibration is None:
+def required(*calibrations: Array | None) -> list[Array]:
+    """Those that there are."""
+    if not (found := [each for each in calibrations if each is not None]):
         raise InputError(
             f"/operator/maps is absent, and the centre of k-space has no fully sampled {LEAST_CALIBRATION}×"
             f"{LEAST_CALIBRATION} block to estimate them from; give maps. (For a batch of one-coil slices, "
             "y needs the shape (slices, 1, ny, nx).)"
         )
-    return calibration
+    return found
 
 
 def _on_grid(values: Array, places: list[Array], first_axis: int = 0) -> Array:
@@ -66,11 +68,16 @@ def _noise_edge(values: Array, shape: Shape) -> float:
     return float(np.quantile(values, _ONLY_NOISE) * (long + short) / (long - short + 2 * short * _ONLY_NOISE))
 
 
-def _projector_lags(calibration: Array) -> Array:
+def _projector_lags(calibrations: Sequence[Array]) -> Array:
     """The projection onto the span of the calibration patches, as (*lags, coil, coil) convolution weights."""
-    coils, axes = len(calibration), tuple(range(1, calibration.ndim))
-    kernel = tuple(max(min(_KERNELS[len(axes)], length // 2), 1) for length in calibration.shape[1:])
-    patches = np.moveaxis(sliding_window_view(calibration, kernel, axis=axes), 0, -1).reshape(-1, prod(kernel) * coils)
+    coils, axes = len(calibrations[0]), tuple(range(1, calibrations[0].ndim))
+    kernel = tuple(max(min(_KERNELS[len(axes)], length // 2), 1) for length in calibrations[0].shape[1:])
+    patches = np.vstack(
+        [
+            np.moveaxis(sliding_window_view(each, kernel, axis=axes), 0, -1).reshape(-1, prod(kernel) * coils)
+            for each in calibrations
+        ]
+    )
     if len(patches) < patches.shape[1]:
         _, values, rows = np.linalg.svd(patches, full_matrices=False)
         vectors = rows.T
@@ -100,16 +107,20 @@ def _leading(matrices: Array, vectors: Array, apart_from: Array | None = None) -
     return vectors, eigenvalues
 
 
-def espirit(calibration: Array, shape: Shape, may_fold: bool = False, columns: slice = slice(None)) -> Array:
+def espirit(calibrations: Sequence[Array], shape: Shape, may_fold: bool = False, columns: slice = slice(None)) -> Array:
     """Maps (sets, coils, *shape) of unit norm at each pixel, or 0, with their phase relative to a strong coil mode.
 
+    Each calibration region is of an image under the same coils, such as an echo.
     There is one set, or with `may_fold` two where the object is larger than the field of view. Of a volume, only
     these `columns` are worked out.
     """
-    if not calibration.any():
+    if not (peak := max(abs(each).max() for each in calibrations)):
         raise InputError("/operator/maps is absent, and /y is 0 at the centre of k-space, where they are estimated")
-    calibration = calibration.astype(complex) / abs(calibration).max()
-    coils, lags = len(calibration), _projector_lags(calibration)
+    calibrations = sorted(
+        (each.astype(complex) / peak for each in calibrations), key=lambda each: (-each.size, -energy(each))
+    )
+    calibration = calibrations[0]
+    coils, lags = len(calibration), _projector_lags([each for each in calibrations if each.shape == calibration.shape])
     modes = np.linalg.svd(calibration.reshape(coils, -1), full_matrices=False)[0][:, :2].T
     modes = (modes * np.exp(-1j * np.angle(modes[:1, np.argmax(abs(modes[0]))]))).astype(np.complex64)
     sets = 1

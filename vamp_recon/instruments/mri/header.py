@@ -1,5 +1,6 @@
 """What ISMRMRD and fastMRI files share: the XML header, and the way from its encoded space to its recon space."""
 
+from collections.abc import Collection
 from xml.etree import ElementTree
 
 import numpy as np
@@ -7,6 +8,15 @@ import numpy as np
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.mri.espirit import centred
+
+_LONGEST_AXIS = 2**13
+
+
+def require_plausible(what: str, lengths: Collection[float]) -> None:
+    if not all(1 <= length <= _LONGEST_AXIS for length in lengths):
+        raise InputError(
+            f"the header's {what} is {tuple(lengths)}, but each axis may hold 1 to {_LONGEST_AXIS} samples"
+        )
 
 
 class Header:
@@ -41,6 +51,7 @@ class Grids:
     """
 
     def __init__(self, header: Header, encoded: Shape) -> None:
+        require_plausible("encoded matrix", encoded[::-1])
         whole, part = header.lengths("x")
         share = part / whole if whole and part else header.number("reconSpace/matrixSize/x", encoded[-1]) / encoded[-1]
         samples = min(encoded[-1], round(encoded[-1] * share))
@@ -53,6 +64,7 @@ class Grids:
             self.solved.insert(0, solved)
             self.wanted.insert(0, min(solved, round(solved * part / whole)) if whole and part else solved)
             self.spacing.insert(0, whole / solved)
+        require_plausible("reconSpace, over the encoded field of view,", self.solved[::-1])
         self.is_cropped = samples < encoded[-1]
 
     def resampled(self, kspace: Array) -> Array:

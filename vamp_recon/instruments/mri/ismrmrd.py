@@ -1,6 +1,7 @@
 """ISMRMRD raw data: Cartesian slices, volumes and cine, and 2-D scans with their trajectory in the file."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.mri.acquisitions import Acquisitions
 from vamp_recon.instruments.mri.espirit import calibration_region, espirit, required
 from vamp_recon.instruments.mri.header import Grids, Header
+from vamp_recon.instruments.mri.trajectory import trajectory_scale
 from vamp_recon.instruments.request import Request
 
 _PATIENT_TO_NIFTI = np.array([-1, -1, 1])  # DICOM counts towards the left and the back, NIfTI the other way
+_DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
 _STEPS = ("kspace_encode_step_2", "kspace_encode_step_1")
 
 
@@ -32,6 +35,12 @@ class _Scan:
         self._keys = raw.image_keys(self.is_series)
         keys = np.unique(self._keys[raw.imaging], axis=0)
         self.items = keys[list(request.chosen("slices", len(keys)))]
+        if not self.is_volume and np.ptp(raw.counters["kspace_encode_step_2"][raw.imaging]):
+            raise InputError("its readouts differ in kspace_encode_step_2, but encodedSpace has one plane along z")
+        self.firsts = raw.heads[[int(np.argmax(self.of_item(key))) for key in self.items]]
+        # Images that lie in one place are under the same coils.
+        places = np.c_[self.items[:, -1], *(self.firsts[name].round(1) for name in ("position", *_DIRECTIONS))]
+        self.slice_index = np.unique(places + 0.0, axis=0, return_inverse=True)[1].ravel()
         self.whitening = raw.whitening()
         self.axes = "t,y,x" if self.is_series else "z,y,x" if self.is_volume else "y,x"
 
@@ -57,9 +66,12 @@ def read_ismrmrd(dataset: Group, request: Request) -> Fields:
     if scan.header.text("trajectory") == "cartesian":
         fields, shape, spacing = _cartesian(scan)
     else:
-        fields, shape, spacing = _non_cartesian(scan)
+        fields, shape, spacing = _non_cartesian(scan, request)
     if scan.whitening is not None:
         request.notes.append("whitened the coils and set noise_var from the noise scans")
+    if scan.raw.other_encodings:
+        request.notes.append(f"Warning: left out {scan.raw.other_encodings} readouts of encodings other than the first")
+    fields["operator"]["slice_index"] = scan.slice_index if len(scan.items) > 1 else None
     fields["operator"] |= {"axes": scan.axes, "spacing": [1.0] * scan.is_series + spacing if all(spacing) else None}
     return fields | {"geometry": _geometry(scan, shape, spacing, request) if all(spacing) else None}
 
@@ -88,17 +100,16 @@ def _cartesian(scan: _Scan) -> tuple[Fields, Shape, list[float]]:
             counts[*lines[at], columns[inside]] += 1
         return scan.whitened(grids.resampled(sums / np.maximum(counts, 1)))
 
+    @cache
+    def calibrations(rank: int) -> list[Array]:
+        """Of a slice. Its echoes and sets differ in phase, and would cancel in one average."""
+        chosen = (raw.reference if raw.reference.any() else raw.imaging) & (raw.slice_order == rank)
+        chosen, kinds = chosen if chosen.any() else raw.reference, np.c_[raw.counters["contrast"], raw.counters["set"]]
+        parts = (gridded(chosen & (kinds == kind).all(axis=1)) for kind in np.unique(kinds[chosen], axis=0)[:8])
+        return [each.copy() for each in required(*(calibration_region(each, np.any(each, axis=0)) for each in parts))]
+
     def maps(key: Array) -> Array:
-        same_slice = raw.slice_order == key[-1]
-        chosen = (
-            raw.reference & same_slice
-            if raw.reference.any()
-            else raw.imaging & same_slice & (raw.counters["contrast"] == key[-2])
-        )
-        kspace = gridded(chosen if chosen.any() else raw.reference)
-        return espirit(
-            required(calibration_region(kspace, np.any(kspace, axis=0))), kspace.shape[1:], scan.axes == "y,x"
-        )
+        return espirit(calibrations(int(key[-1])), tuple(grids.solved), scan.axes == "y,x")
 
     operator: Fields = {"kind": "mri", "crop": grids.wanted}
     if raw.coils > 1 and (raw.reference.any() or header.text("parallelImaging/calibrationMode") == "interleaved"):
@@ -133,7 +144,7 @@ def _columns(raw: Acquisitions, at: int, width: int) -> Array:
     return (places + width // 2 - (count // 2 if is_unset else centre))[raw.kept(at)]
 
 
-def _non_cartesian(scan: _Scan) -> tuple[Fields, Shape, list[float]]:
+def _non_cartesian(scan: _Scan, request: Request) -> tuple[Fields, Shape, list[float]]:
     header, raw, first = scan.header, scan.raw, int(np.argmax(scan.raw.imaging))
     if scan.is_volume:
         raise InputError("is a 3-D non-Cartesian scan, which cannot be reconstructed")
@@ -141,18 +152,7 @@ def _non_cartesian(scan: _Scan) -> tuple[Fields, Shape, list[float]]:
         raise InputError(
             f"is a {header.text('trajectory')} scan without its trajectory; import its samples with --coords"
         )
-    shape = tuple(int(header.number(f"reconSpace/matrixSize/{axis}")) for axis in "yx")
-    encoded = np.array([header.number(f"encodedSpace/matrixSize/{axis}") for axis in "yx"])
-    some = np.flatnonzero(raw.imaging)[:: raw.imaging.sum() // 64 + 1]
-    reach = max(float(np.linalg.norm(raw.trajectory(int(at))[raw.kept(int(at)), :2], axis=1).max()) for at in some)
-    # The standard leaves the unit open: cycles a pixel, radians a pixel, or cycles in either field of view.
-    units = (
-        (0.5, np.array(shape)),
-        (np.pi, np.array(shape) / (2 * np.pi)),
-        (max(shape) / 2, 1),
-        (encoded.max() / 2, max(shape) / encoded.max()),
-    )
-    scale = min(units, key=lambda unit: abs(np.log(unit[0] / (reach or 1))))[1]
+    scale, shape = trajectory_scale(header, raw, request.notes)
     keys = raw.image_keys(False)[raw.imaging]
     most, length = np.unique(keys, axis=0, return_counts=True)[1].max(), raw.trajectory(first)[raw.kept(first)].shape[0]
 
@@ -175,17 +175,20 @@ def _non_cartesian(scan: _Scan) -> tuple[Fields, Shape, list[float]]:
 
 def _geometry(scan: _Scan, shape: Shape, spacing: list[float], request: Request) -> Fields:
     """Where the voxels lie in the patient. `position` is the middle of a slice, or of a volume."""
-    heads = [scan.raw.heads[scan.of_item(key)][0] for key in scan.items]
+    heads = scan.firsts
     count = len(np.unique(scan.items[:, -1]))
     is_regular = len(heads) % count == 0 and (scan.items[:, -1].reshape(-1, count) == scan.items[:count, -1]).all()
-    directions = np.array([heads[0][name] for name in ("read_dir", "phase_dir", "slice_dir")], float).T
+    directions = np.array([heads[0][name] for name in _DIRECTIONS], float).T
     steps, middle = (
         np.array([*spacing[::-1], scan.header.lengths("z")[1] or 1][:3]),
         np.array([*shape[::-1], 0][:3]) // 2,
     )
     geometry: Fields = {"unit": "mm", "slice_spacing": steps[2], "slices": count if is_regular else 1}
     moves = np.diff([head["position"] for head in heads[:count]], axis=0).astype(float)
-    is_parallel = all(np.allclose(head["slice_dir"], heads[0]["slice_dir"], atol=1e-3) for head in heads)
+    is_parallel = all(np.allclose(heads[name], heads[0][name], atol=1e-3) for name in _DIRECTIONS)
+    is_regular = is_regular and np.allclose(
+        heads["position"].reshape(-1, count, 3), heads["position"][:count], atol=0.5
+    )
     if abs(np.linalg.det(directions)) < 0.5:
         return geometry
     if not (is_regular and is_parallel and np.allclose(moves, moves[:1], atol=0.05)) or (scan.is_volume and count > 1):

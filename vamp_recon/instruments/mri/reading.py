@@ -1,5 +1,7 @@
 """The `mri` and `nufft` kinds, whose maps and masks may differ from item to item, or be absent."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from vamp_recon.arrays import Array, Shape, require_finite
 from vamp_recon.containers.fields import Field
 from vamp_recon.errors import InputError
-from vamp_recon.instruments.mri.checks import check_axis, check_centred
+from vamp_recon.instruments.mri.checks import NO_3D_TRAJECTORY, check_axis, check_centred
 from vamp_recon.instruments.mri.espirit import calibration_region, espirit, required
 from vamp_recon.instruments.mri.self_calibration import gridded_centre
 from vamp_recon.instruments.mri.slabs import ReadoutSlabs
@@ -17,6 +19,7 @@ from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.operators.mri import LAYOUTS, Mri
 from vamp_recon.operators.nufft import Nufft, NufftSeries
 
+_MOST_CALIBRATIONS = 8  # of the items that share maps
 _REVERSED = "if a column-major program such as Julia wrote the file, pass --column-major"
 
 
@@ -61,6 +64,24 @@ class _Coils:
         if not self.may_fold and (self._second or (maps and self._has_sets and maps.shape[0] == 2)):
             raise InputError("/operator/maps holds two sets, which only 2-D slices can use; give the first alone")
         self.need_estimating = maps is None and self.count > 1
+        self._y, index = y, context.fields.optional("slice_index")
+        self._slice_index = index.integers() if index and self.is_batch else np.arange(self.items)
+        if len(self._slice_index) != self.items:
+            raise InputError(f"/operator/slice_index needs a number for each of the {self.items} items")
+        self._calibrations: dict[int, list[Array]] = {}
+
+    def calibrations(self, item: int, data: Array, region_of: Callable[[int, Array], Array | None]) -> list[Array]:
+        """The centres of k-space that give an item's maps. A slice's echoes share them, to keep their phases."""
+        others = np.flatnonzero(self._slice_index == (index := int(self._slice_index[item])))
+        if len(others) == 1:
+            return required(region_of(item, data))
+        if index not in self._calibrations:
+            regions = []
+            for other in others[np.unique(np.linspace(0, len(others) - 1, _MOST_CALIBRATIONS).astype(int))].tolist():
+                with suppress(InputError):  # that item will fail by itself
+                    regions.append(region_of(other, self._y.numbers(other).reshape(self.data_shape)))
+            self._calibrations[index] = required(*regions)
+        return self._calibrations[index]
 
     def maps(self, item: int) -> Array | None:
         """(sets, coils, ...)."""
@@ -130,7 +151,8 @@ def mri(context: Context) -> Reading:
     if mask_field is not None and not (masks_vary or coils.maps_vary or coils.need_estimating or axes[0] == "z"):
         last.append(operator_with(_mask_of(mask_field, None, coils.frames, image), coils.maps(0)))
 
-    def operator_for(item: int, data: Array) -> Operator:
+    def sampled(item: int, data: Array) -> tuple[Array, Array, Array]:
+        """The item's mask; and its k-space and what was seen of that, for a series over all frames."""
         kspace = coils.by_coil(data, image)
         mask = (
             np.any(kspace, axis=0)
@@ -144,8 +166,16 @@ def mri(context: Context) -> Reading:
         if is_series:  # the time average
             kspace, seen = kspace.sum(axis=1) / np.maximum(mask.sum(axis=0), 1).astype(np.float32), mask.any(axis=0)
         check_centred(kspace, seen)
+        return mask, kspace, seen
+
+    def region_of(item: int, data: Array) -> Array | None:
+        region = calibration_region(*sampled(item, data)[1:])
+        return None if region is None else region.copy()
+
+    def operator_for(item: int, data: Array) -> Operator:
+        mask = sampled(item, data)[0]
         if coils.need_estimating and mask.any():
-            return operator_with(mask, espirit(required(calibration_region(kspace, seen)), image, coils.may_fold))
+            return operator_with(mask, espirit(coils.calibrations(item, data, region_of), image, coils.may_fold))
         if coils.maps_vary or not (last and np.array_equal(last[0].mask, mask)):
             last[:] = [operator_with(mask, coils.maps(item))]
         return last[0]
@@ -162,6 +192,8 @@ def nufft(context: Context) -> Reading:
     y, coords, shape = context.y, context.fields.field("coords").reals(), context.shape(required=True)
     assert shape is not None
     is_series, mask_field = _axes(context)[0] == "t", context.fields.optional("mask")
+    if coords.shape[-1] == 3:
+        raise InputError(f"/operator/coords has shape {coords.shape}; {NO_3D_TRAJECTORY}")
     image = within_limits(shape[-2:] if is_series else shape)
     if coords.ndim == 3 and 1 in coords.shape[:2] and y.shape[-2:] != coords.shape[:2]:
         coords = coords.reshape(-1, coords.shape[2])  # a list of points, which MATLAB keeps as a row or a column
@@ -180,20 +212,26 @@ def nufft(context: Context) -> Reading:
     coords_vary = coils.is_batch and own > is_series
     last: list[CoilOperator] = []
 
-    def operator_for(item: int, data: Array) -> Operator:
+    def sampled(item: int, data: Array) -> tuple[Array, Array, Array]:
         samples = coils.by_coil(data, layout)
         mask = np.any(samples, axis=0) if mask_field is None else _mask_of(mask_field, None, coils.frames, layout)
         mask = mask if mask.any() or mask_field else ~mask
+        return samples, mask, np.broadcast_to(coords[item] if coords_vary else coords, (*mask.shape, 2))
+
+    def region_of(item: int, data: Array) -> Array:
+        samples, mask, points = sampled(item, data)
+        require_finite("/y", samples, mask)
+        return gridded_centre(samples[:, mask], points[mask], image) * abs(samples[:, mask]).max()
+
+    def operator_for(item: int, data: Array) -> Operator:
+        _, mask, points = sampled(item, data)
         if (
             last
             and np.array_equal(last[0].mask, mask)
             and not (coils.need_estimating or coils.maps_vary or coords_vary)
         ):
             return last[0]
-        points, sets = np.broadcast_to(coords[item] if coords_vary else coords, (*mask.shape, 2)), coils.maps(item)
-        if coils.need_estimating:
-            require_finite("/y", samples, mask)
-            sets = espirit(gridded_centre(samples[:, mask], points[mask], image), image)
+        sets = espirit(coils.calibrations(item, data, region_of), image) if coils.need_estimating else coils.maps(item)
         last[:] = [
             _with_second((NufftSeries if is_series else Nufft)(points, image, _first(sets), coils.has_axis, mask), sets)
         ]

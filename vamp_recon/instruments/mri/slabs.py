@@ -40,7 +40,7 @@ class ReadoutSlabs:
         return all((mask.all(axis=1) == mask.any(axis=1)).all() for _, mask in self._planes())
 
     @cached_property
-    def _calibration(self) -> Array:
+    def _calibration(self) -> list[Array]:
         block = tuple(centred(length, min(length, CALIBRATION)) for length in self._shape)
         kspace = np.nan_to_num(self._y.part((*self._coils, *block)))
         mask = (

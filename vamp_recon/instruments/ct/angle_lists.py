@@ -1,0 +1,86 @@
+"""Angles in a text file: one a line, all on one line, or a column of a table."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from vamp_recon.arrays import Array
+from vamp_recon.errors import InputError
+
+_WITH_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_ANGLE, _UNIT = (
+    re.compile(r"angle|theta|tilt|rot", re.IGNORECASE),
+    re.compile(r"(?<![a-z])(deg|°|rad(?!io))", re.IGNORECASE),
+)
+
+
+def _counts_up(values: Array) -> bool:
+    return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def _is_ordered(values: Array) -> bool:
+    return bool((np.diff(values) > 0).all() or (np.diff(values) < 0).all())
+
+
+def _has_decimal_commas(lines: list[str]) -> bool:
+    """A line such as 3,45 may also be an index and a whole angle, which the other lines tell."""
+    words = [word for line in lines for word in re.findall(r'[^\s;:"]+', line)]
+    if not all(_WITH_COMMA.fullmatch(word) or not {",", "."} & set(word) for word in words):
+        return False
+    if len(words) > len(lines) or not all("," in word for word in words):
+        return True
+    wholes, rests = zip(*(word.split(",") for word in words), strict=True)
+    if not _counts_up(np.array(wholes, float)):
+        return True
+    is_decimal = len(set(map(len, rests))) == 1
+    if is_decimal == _is_ordered(np.array(rests, float)):
+        raise InputError(f"{words[1]!r} may have a decimal comma or be an index and an angle; write the angles alone")
+    return is_decimal
+
+
+def _is_numeric(line: str) -> bool:
+    return re.match(r"""[\s"'\[]*[-+]?\.?\d""", line) is not None
+
+
+def _column(rows: list[list[float]], heading: str) -> Array:
+    flat = np.array([value for row in rows for value in row])
+    if len(rows) == 1 or len(flat) == len(rows):
+        return flat
+    if len(set(map(len, rows))) == 1:
+        columns = np.array(rows).T
+        names = (
+            re.split(r"[\t;,]", heading) if re.search(r"[\t;,]", heading) else re.sub(r"\s+[(\[]", "(", heading).split()
+        )
+        named = [at for at, name in enumerate(names) if _ANGLE.search(name)]
+        if len(names) == len(columns) and len(named) == 1:
+            return np.asarray(columns[named[0]])
+        if len(columns) == 2 and _counts_up(columns[0]):
+            return np.asarray(columns[1])
+    if not _is_ordered(flat):  # one list may be wrapped over several lines
+        raise InputError("has several columns; head one of them 'angle', or keep only the angles")
+    return flat
+
+
+def angles_in(path: Path) -> tuple[Array, str | None]:
+    """The angles, and their unit if the heading or the suffix gives one."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"--angles {path} must be a list of numbers in UTF-8 ({error})") from error
+    lines = [line for line in text.splitlines() if line.strip(" \t;,")]
+    first = next((at for at, line in enumerate(lines) if _is_numeric(line)), len(lines))
+    # Nikon's _ctdata.txt has other numbers above its table's heading.
+    first = max((at + 1 for at, line in enumerate(lines[:-1]) if line.startswith("Projection\t")), default=first)
+    heading = lines[first - 1].lstrip("# ") if first else ""
+    lines = [kept for line in lines[first:] if (kept := line.partition("#")[0].strip())]
+    try:
+        if not lines:
+            raise InputError("holds no numbers")
+        if _has_decimal_commas(lines):
+            lines = [line.replace(",", ".") for line in lines]
+        angles = _column([[float(word) for word in re.findall(r'[^\s,;:"\[\]]+', line)] for line in lines], heading)
+    except ValueError as error:
+        raise InputError(f"--angles {path}: {error}") from error
+    units = {"rad" if unit.lower() == "rad" else "deg" for unit in _UNIT.findall(heading)}
+    return angles, units.pop() if len(units) == 1 else "deg" if path.suffix.lower().endswith(("tlt", ".ang")) else None
