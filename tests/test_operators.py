@@ -197,7 +197,7 @@ def test_espirit_finds_the_maps_up_to_a_phase(rng):
     operator = instrument(rng, "mri", (64, 57), 0.4, coils=6)
     body = np.hypot(*(np.indices((64, 57)) - np.array([32, 28])[:, None, None])) < 22
     kspace = centred(scipy.fft.fft2, operator.maps * (0.5 + picture(64, 57)) * body)
-    (maps,) = espirit([calibration_region(kspace, np.ones((64, 57)], bool)), (64, 57))
+    (maps,) = espirit([calibration_region(kspace, np.ones((64, 57), bool))], (64, 57))
     assert abs(np.sum(maps.conj() * operator.maps, axis=0))[body].min() > 0.995
     assert not maps[:, 0, 0].any()
 

@@ -1,12 +1,15 @@
 """Where a scan's rotation axis lies, and which way it turns: as it is given, as its file says, or as its data show."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from math import atan2, inf
 
 import numpy as np
+from scipy.ndimage import uniform_filter
 
 from vamp_recon.arrays import Array
-from vamp_recon.instruments.ct.centre import Axis, axis_line, fan_axis, parallel_axis, without_faults
+from vamp_recon.instruments.ct.centre import Axis, axis_line, cone_axis, fan_axis, parallel_axis, without_faults
 from vamp_recon.instruments.ct.detector import Detector
 from vamp_recon.instruments.ct.raw import NEGLIGIBLE, RawScan
 from vamp_recon.instruments.ct.straightening import Straightened, Straightening
@@ -15,6 +18,7 @@ from vamp_recon.instruments.request import Request
 _ASTRAY = 3  # columns
 _UNSURE = 0.5  # columns
 _PLAINLY = 0.7  # the mismatch with the scan turning the other way, over that as it is given
+_FAINT = 0.15  # of the contrast in the strongest row
 _MOST_PASSES = 4
 _SETTLED = 1.0  # pixels: a row that is off by less holds the same slice of the sample
 
@@ -28,9 +32,21 @@ class Sample:
     integrals: Array  # (views, rows, columns)
 
 
+def _hold_the_sample(sinograms: list[Array]) -> Array:
+    """In a row of air, noise can match itself by chance."""
+    contrasts = np.array([uniform_filter(each, 3).std() for each in sinograms])
+    return np.asarray(contrasts >= _FAINT * contrasts.max())
+
+
+def _fan_axis(sinogram: Array, angles: Array, focal: float) -> Axis:
+    return fan_axis(sinogram, angles, focal)[0]
+
+
 def _is_reversed(sinograms: list[Array], angles: Array, focal: float) -> bool:
+    sinograms = list(compress(sinograms, _hold_the_sample(sinograms)))
     onward, backward = ([fan_axis(each, sign * angles, focal)[1] for each in sinograms] for sign in (1, -1))
-    ratios = [second / first for first, second in zip(onward, backward, strict=True) if 0 < first < inf]
+    pairs = [(first, second) for first, second in zip(onward, backward, strict=True) if 0 < min(first, second) < inf]
+    ratios = [min(second, 1) / min(first, 1) for first, second in pairs]
     return bool(ratios) and bool(np.median(ratios) < _PLAINLY or (max(ratios) < 1.02 and min(ratios) < _PLAINLY**0.5))
 
 
@@ -73,27 +89,39 @@ class Alignment:
             self.angles = -self.angles
             self._request.notes.append("the scan's rotation is reversed, so its angles were negated")
 
+    def _measured(self, sinograms: list[Array], needs_proof: bool) -> tuple[tuple[float, float], float, float]:
+        """A place on the axis, its lean and that place's doubt, from rows that are straightened as things stand."""
+        detector, now, angles = self._detector, self.straightening, self.angles[self._sample.views]
+        find = partial(cone_axis if len(sinograms) > 1 else _fan_axis, focal=self._focal / detector.bin)
+        axes = [
+            (find if self._raw.distances else parallel_axis)(each, angles) if holds else Axis((each.shape[1] - 1) / 2)
+            for each, holds in zip(sinograms, _hold_the_sample(sinograms), strict=True)
+        ]
+        axis, slope = axis_line(detector.heights[self._sample.rows] - self._middle, axes, needs_proof)
+        ends = detector.place_of(axis.centre + np.array([0, slope]))
+        (low, high), (left, right) = now.sources(self._middle + np.arange(2), ends)
+        may_lean = slope and self._request.lean is None and not self._raw.is_batch
+        return (low, left), atan2(right - left, (high - low) * now.aspect) if may_lean else now.lean, axis.doubt
+
     def _fit(self) -> float:
-        """Rows cut across the slices of a leaning axis, so it is measured again once they are straightened."""
-        detector, may_lean = self._detector, self._request.lean is None and not self._raw.is_batch
-        heights, doubt, has_leant = detector.heights[self._sample.rows] - self._middle, inf, False
-        for count in range(_MOST_PASSES):
-            sinograms, before = self._sinograms(), self.straightening
-            if self._raw.distances and not count:
-                self._check_direction(sinograms)
-            angles, focal = self.angles[self._sample.views], self._focal / detector.bin
-            axes = [
-                fan_axis(each, angles, focal)[0] if focal < inf else parallel_axis(each, angles) for each in sinograms
-            ]
-            axis, slope = axis_line(heights, axes, needs_proof=not has_leant)
-            ends = detector.place_of(axis.centre + np.array([0, slope]))
-            (low, high), (left, right) = before.sources(self._middle + np.arange(2), ends)
-            has_leant |= may_lean and slope != 0
-            lean = atan2(right - left, (high - low) * before.aspect) if has_leant else before.lean
-            self._move((low, left), lean)
-            doubt, moved = axis.doubt, before.through((low, left), before.lean, False)
-            if self.straightening.distance_from(before if self._raw.foot else moved, detector) < _SETTLED:
+        """Rows cut across the slices of a leaning axis, so it is measured again once they are straightened.
+
+        A lean that does not then shrink was the sample's own doing.
+        """
+        start, sinograms, last_move = self.straightening.lean, self._sinograms(), inf
+        if self._raw.distances:
+            self._check_direction(sinograms)
+        first = place, lean, doubt = self._measured(sinograms, needs_proof=True)
+        for _ in range(_MOST_PASSES):
+            before = self.straightening  # a mere shift needs no second look
+            before = before if self._raw.foot else before.through(place, before.lean, keeps_foot=False)
+            self._move(place, lean)
+            if (move := self.straightening.distance_from(before, self._detector)) <= _SETTLED:
                 break
+            if move > last_move / 2:
+                self._move(first[0], start)
+                return first[2]
+            (place, lean, doubt), last_move = self._measured(self._sinograms(), needs_proof=lean == start), move
         return doubt
 
     def _place(self, found: Axis) -> None:

@@ -19,6 +19,8 @@ from vamp_recon.operators.tomograph import is_full_turn
 
 _WIDEST_GAP = np.deg2rad(6)
 _SURE = 0.12  # columns, as a standard error: the centre of mass is only asked if mirrored views do worse
+_UNMATCHED = 0.25  # of their variance, by which opposite rays may differ; in a row of air they differ by all of it
+_LEAST_AVERAGED = 30  # views
 _LEAST_LEAN = 0.5  # columns, from the first row to the last
 
 
@@ -79,7 +81,9 @@ def _by_mirror(sinogram: Array, angles: Array) -> Axis:
     margin = max(
         len(columns) // (20 if is_full_turn(angles) else 8), min(5, len(columns) // 2), 1
     )  # an offset scan overlaps little
-    twice = _vertex(mismatch, margin + int(np.argmin(mismatch[margin:-margin])))
+    if mismatch[best := margin + int(np.argmin(mismatch[margin:-margin]))] > _UNMATCHED * len(views):
+        return Axis(columns[-1] / 2)
+    twice = _vertex(mismatch, best)
     shared = columns[abs(twice - columns - columns[-1] / 2) <= columns[-1] / 2]
     return Axis(
         twice / 2, _doubt(views[:, shared], np.array([np.interp(twice - shared, columns, each) for each in opposites]))
@@ -120,6 +124,7 @@ def fan_axis(sinogram: Array, angles: Array, focal: float) -> tuple[Axis, float]
     smooth, count = gaussian_filter(sinogram[first].astype(float), (0, 1.0)), sinogram.shape[1]
     is_full, columns, some = is_full_turn(angles), np.arange(count), slice(None, None, len(turned) // 48 + 1)
     wrapped, places = np.vstack([smooth, smooth[:1]]), np.append(turned, 2 * np.pi)
+    floor = 1e-3 * float(smooth.var()) + 1e-30  # so that air does not match air
 
     def pairs(centre: float) -> tuple[Array, Array]:
         near = columns[abs(2 * centre - columns - columns[-1] / 2) <= columns[-1] / 2]
@@ -133,9 +138,7 @@ def fan_axis(sinogram: Array, angles: Array, focal: float) -> tuple[Axis, float]
     def mismatch(centre: float) -> float:
         own, other = pairs(centre)
         return (
-            float(np.mean((own - other) ** 2) / (own.var() + other.var() + 0.01 * smooth.var() + 1e-30))
-            if own.size > 16
-            else inf
+            float((np.mean((own - other) ** 2) + floor) / (own.var() + other.var() + floor)) if own.size > 16 else inf
         )
 
     step, reach = max(count / 128, 0.5), count * (0.45 if is_full else 0.2)
@@ -143,11 +146,22 @@ def fan_axis(sinogram: Array, angles: Array, focal: float) -> tuple[Axis, float]
     while True:
         trials = centre + step * np.arange(-round(reach / step), round(reach / step) + 1)
         misses = np.array([mismatch(each) for each in trials])
-        if not np.isfinite(misses.min()):
+        if not misses.min() < _UNMATCHED:
             return Axis(columns[-1] / 2), inf
         if step <= 0.125:
             return Axis(float(trials[misses.argmin()]), _doubt(*pairs(trials[misses.argmin()]))), float(misses.min())
         centre, reach, step = trials[misses.argmin()], step, step / 4
+
+
+def cone_axis(sinogram: Array, angles: Array, focal: float) -> Axis:
+    """Off the source's plane no ray runs back along another, but a full turn's mean view is still its own mirror image."""
+    if is_full_turn(angles) and len(angles) >= _LEAST_AVERAGED:
+        order = np.argsort(angles % (2 * np.pi))
+        gaps = np.diff(turned := angles[order] % (2 * np.pi), append=turned[0] + 2 * np.pi)
+        mean = np.average(sinogram[order], axis=0, weights=gaps + np.roll(gaps, 1))
+        if (found := _by_mirror(np.stack([mean, mean]), np.array([0, np.pi]))).doubt < 4 * _SURE:
+            return found
+    return fan_axis(sinogram, angles, focal)[0]
 
 
 def axis_line(rows: Array, axes: list[Axis], needs_proof: bool) -> tuple[Axis, float]:

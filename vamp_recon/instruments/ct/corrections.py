@@ -131,7 +131,9 @@ def _subtract_air(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
 
 @_on_sinograms
 def _discount_stripes(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
-    if (stripes := StripeFilter.fit(stack[:: len(stack) // 16 + 1], scanner.centre, scanner.view_axis)) is None:
+    if (
+        stripes := StripeFilter.fit(stack[:: len(stack) // 16 + 1], scanner.angles, scanner.centre, scanner.view_axis)
+    ) is None:
         return None
     widest = 2 ** max(at for at, weight in enumerate(stripes.weights) if weight < 1)
     note = f"against rings, down-weighted stripes up to {widest} column(s) wide, by up to {1 / min(stripes.weights):g}×"

@@ -192,11 +192,12 @@ def _what_it_holds(sample: Array, angles: Array) -> str:
 
     A tilt series may show no air. But its slab grows thicker as it tilts, and so darker or brighter.
     """
-    width = max(1, sample.shape[-1] // 20)
-    air, (low, high) = np.nanmedian(sample[..., np.r_[:width, -width:0]]), np.nanquantile(sample, [0.02, 0.98])
-    position, doubt = (air - low) / max(high - low, 1e-30), 0.1
+    width, filled = max(1, sample.shape[-1] // 20), np.nan_to_num(sample, nan=np.nanmedian(sample))
+    smooth = np.median([filled, *(np.roll(filled, step, -1) for step in (-1, 1))], axis=0)
+    ends, (low, high) = smooth[..., np.r_[:width, -width:0]], np.quantile(smooth, [0.002, 0.998])
+    position, doubt = (np.median(ends) - low) / max(high - low, 1e-30), 0.1
     if np.ptp(angles) < 0.9 * np.pi and abs(angles).max() < 0.49 * np.pi and len(angles) > 4:
-        means, doubt = np.nanmean(sample, axis=(1, 2)), 0.42
+        means, doubt = ends.mean(axis=(1, 2)), 0.3
         if np.ptp(means) > 0.05 * abs(means).max() and abs(trend := np.corrcoef(means, 1 / np.cos(angles))[0, 1]) > 0.8:
             return "integrals" if trend > 0 else "transmission"
     if abs(position - 0.5) < doubt:

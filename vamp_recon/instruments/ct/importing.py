@@ -42,7 +42,7 @@ def _sampled(raw: RawScan, request: Request) -> tuple[Detector, Sample]:
 
 
 def _with_rough_lean(raw: RawScan, request: Request) -> RawScan:
-    if not raw.may_lie_flat or raw.lean is not None or (degrees := rough_lean(raw, request)) is None:
+    if raw.lean is not None or (degrees := rough_lean(raw, request)) is None:
         return raw
     if degrees > 45:
         request.notes.append(

@@ -23,7 +23,7 @@ def roughness(values: Array) -> float:
 
 
 def bad_columns(sinogram: Array, centre: float) -> Array:
-    """A mask of the detectors that are stuck, or stand far from their neighbours in most views.
+    """A mask of the detectors that are stuck, or stand far from their neighbours in nearly all views.
 
     A thin ring about the axis also stands out, but on both sides of it, and so is kept.
     """
@@ -32,10 +32,11 @@ def bad_columns(sinogram: Array, centre: float) -> Array:
     typical, scatter = abs(np.median(departures, axis=0)), roughness(sinogram) ** 0.5
     stuck = (np.ptp(sinogram, axis=0) == 0) & (np.median(abs(departures), axis=0) > 0)
     suspect = typical > max(8 * scatter, 0.01 * float(np.ptp(np.median(sinogram, axis=0))))
+    steady = np.quantile(departures * np.sign(np.median(departures, axis=0)), 0.1, axis=0) > 0.25 * typical
     columns = np.arange(len(suspect))
     mirrored = np.interp(2 * centre - columns, columns, np.convolve(suspect, np.ones(3), "same"), 0, 0) > 0
     varies = np.mean(np.ptp(sinogram, axis=0) > 0) > 0.99 * np.mean(~stuck) and not stuck.all()
-    bad = (suspect & ~mirrored) | (stuck & varies & (scatter > 0))
+    bad = (suspect & steady & ~mirrored) | (stuck & varies & (scatter > 0))
     return bad & (bad.mean() < 0.25)  # so many would be the sample's own doing
 
 

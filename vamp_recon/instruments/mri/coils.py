@@ -9,6 +9,7 @@ import numpy as np
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
+from vamp_recon.instruments.mri.coil_noise import noise_modes
 from vamp_recon.instruments.mri.spikes import leave_out_spikes, leave_out_zeros
 from vamp_recon.instruments.noise_floor import noise_floor
 from vamp_recon.instruments.reading import Context, Reading
@@ -19,8 +20,7 @@ from vamp_recon.recon.scan import Scan, Traits
 _OUTER_SHARE = 0.15  # of the samples, farthest from the centre of k-space, that stand for noise
 REHEARSED_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
 _FEW_COILS, _MOST_LOST = 8, 0.01  # compression stops there; and of a pixel's signal power
-_EVEN = 2  # the noisiest combination of coils over the quietest; less may be signal, and gains next to nothing
-_LEAST_RIDGE = 0.02  # of the mean variance, added to every coil so that a quiet one is not trusted without limit
+_EVEN = 2  # the noisiest combination of coils over the quietest, beyond chance; less gains next to nothing
 
 
 def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invariant: bool = False) -> Traits:
@@ -54,24 +54,19 @@ def noise_in(residual: Array, y: Array, rows: Array) -> float:
 
 
 def _fit_whitening(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]:
-    """Whiten the coils by their covariance in outer k-space, as far as that is noise and not signal."""
+    """Whiten the coils by their covariance in outer k-space, where that is noise and not fine detail."""
     operator, y = reference.operator, reference.y
     assert isinstance(operator, CoilOperator)
-    outer = y[:, operator.frequency >= np.quantile(operator.frequency, 1 - _OUTER_SHARE)].astype(complex)
-    is_known = reference.likelihood.variance is not None
+    is_outer = (operator.frequency >= np.quantile(operator.frequency, 1 - _OUTER_SHARE)) & y.any(axis=0)
+    outer, is_known = y[:, is_outer].astype(complex), reference.likelihood.variance is not None
     if is_known or operator.maps is None or len(y) == 1 or outer.shape[1] < 16 * len(y):
         return lambda _: None
-    if not (noise := estimate_noise(operator, y)):
-        return lambda _: None
-    variances, modes = np.linalg.eigh(outer @ outer.conj().T / outer.shape[1])
-    ridge = max((variances.mean() / noise - 1) ** 2, _LEAST_RIDGE)
-    relative = (variances / variances.mean() + ridge) / (1 + ridge)
-    if relative[-1] < _EVEN * relative[0]:
+    relative, modes = noise_modes(outer, operator.maps)
+    chance = ((1 + (len(y) / outer.shape[1]) ** 0.5) / (1 - (len(y) / outer.shape[1]) ** 0.5)) ** 2  # Marchenko-Pastur
+    if (span := relative[-1] / relative[0]) < _EVEN * chance:
         return lambda _: None
     whitener = ((modes / np.sqrt(relative)) @ modes.conj().T).astype(y.dtype)
-    span = relative[-1] / relative[0]
-    note = f"whitened the {len(y)} coils by outer k-space, where noise and fine detail vary {span:.3g}-fold among them"
-    return _combining(operator, whitener, note)
+    return _combining(operator, whitener, f"whitened the {len(y)} coils, whose noise varies {span:.3g}-fold among them")
 
 
 @lru_cache(2)  # so that one problem after another shares it, and its set-up

@@ -13,7 +13,9 @@ from vamp_recon.recon.scan import Scan
 
 _OVER_MEDIAN = 60  # in power. Noise passes it about once in 10¹² samples
 _OVER_RIVAL = 8  # and over the third strongest nearby: a real peak is as wide as the object is smaller than the field
-_CENTRE = 2.5  # samples from the centre, within which the image's own shading rules
+_CENTRE = 2.5  # samples from the echo's peak, within which the image's own shading rules
+_SKIRTS = 2.5  # standard errors
+_MOSTLY = 0.65  # of the peaks. Where more than the rest are real, the object is a lattice, and all are
 _ALONG = 12  # samples
 _ROUNDS = 4
 
@@ -45,6 +47,40 @@ def _edgeless_powers(kspace: Array, axes: tuple[int, ...]) -> Array:
     return np.fft.fftshift(powers, axes)
 
 
+def _has_skirts(powers: Array, mask: Array, places: tuple[Array, ...], reach: tuple[int, ...]) -> Array:
+    """Whether the samples next to each place stand above those farther off.
+
+    A real wave stops where the object does, and so spreads in k-space. A spike's stripes fill the field of view.
+    """
+    logs = np.where(mask, np.log(powers + 1e-12 * powers.max()), np.nan)
+    rings = [
+        np.nan_to_num(neighbours(logs, places, tuple(each * far // 2 for each in reach)), nan=-np.inf)
+        for far in (1, 2, 6)
+    ]
+    counts = np.array([np.isfinite(ring).sum(axis=1) for ring in rings])
+    sums = np.array([np.sum(ring, axis=1, where=np.isfinite(ring)) for ring in rings])
+    ambient = (sums[2] - sums[1]) / np.maximum(counts[2] - counts[1], 1)
+    # The logarithm of a noise power scatters by 1.28.
+    return np.asarray(((sums[:2] - counts[:2] * ambient) > _SKIRTS * 1.28 * np.sqrt(counts[:2])).any(axis=0))
+
+
+def _echo(powers: Array, mask: Array, axes: tuple[int, ...]) -> list[Array]:
+    """Where the signal peaks along each of these axes, which a gradient's delay or a poor shim moves off the centre.
+
+    It is the strongest sample within the brightest patch. The patch is found in logarithms, which no spike sways.
+    """
+    from scipy.ndimage import gaussian_filter
+
+    widths, logs = (
+        [3.0 * (axis in axes) for axis in range(mask.ndim)],
+        np.log1p(powers / (np.median(powers[mask]) or 1)),
+    )
+    level = gaussian_filter(logs * mask, widths) / (gaussian_filter(1.0 * mask, widths) + 0.05)
+    near = level >= 0.9 * level.max(axes, keepdims=True)
+    flat = np.moveaxis(powers * near, axes, range(-len(axes), 0)).reshape(*np.delete(mask.shape, axes), -1)
+    return [np.expand_dims(each, axes) for each in np.unravel_index(flat.argmax(-1), np.take(mask.shape, axes))]
+
+
 def leave_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
     operator, y = scan.operator, scan.y.copy()
     assert isinstance(operator, CoilOperator)
@@ -57,27 +93,36 @@ def leave_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
     if min(mask.shape[axis] for axis in axes) < 16 or not y.any():
         return None
     reach = tuple((2 if is_cartesian else 6) * (axis in axes) for axis in range(mask.ndim))
-    offsets = np.indices(mask.shape, sparse=True)
-    outer = sum((offsets[axis] - mask.shape[axis] // 2) ** 2 for axis in axes) > _CENTRE**2
 
     def spread(values: Array) -> Array:
-        grid = np.zeros(mask.shape, values.dtype)
-        grid[mask] = values
+        grid = np.zeros(values.shape[:-1] + mask.shape, values.dtype)
+        grid[..., mask] = values
         return grid
 
-    outer = outer if is_cartesian else spread(operator.frequency * max(operator.image_shape) > 2 * _CENTRE)
-    wild = np.zeros(mask.shape, bool)
+    powers = spread(np.sum(abs(y) ** 2, axis=0).astype(float))
+    if not (peaks := _lone_peaks(powers, mask, reach)).any():
+        return None
+    places, echo = np.indices(mask.shape, sparse=True), _echo(powers, mask, axes)
+    mirrored = list(places)
+    for axis, middle in zip(axes, echo, strict=True):
+        mirrored[axis] = (2 * middle - places[axis]) % mask.shape[axis]
+    distances = sum((places[axis] - middle) ** 2 for axis, middle in zip(axes, echo, strict=True))
+    eligible = distances > (_CENTRE * (1 if is_cartesian else 2)) ** 2
+    wild, weakest = np.zeros(mask.shape, bool), np.inf
     for _ in range(_ROUNDS):
-        powers = spread(np.sum(abs(y) ** 2, axis=0).astype(float))
-        found = _lone_peaks(powers, mask & ~wild, reach)
-        if is_cartesian and (found.any() or wild.any()):  # then others may hide in the strong signal near the centre
-            found |= _lone_peaks(_edgeless_powers(spread(y[np.argmax(abs(y).sum(axis=1))]), axes), mask & ~wild, reach)
-        # A real grating shows on both sides of the centre.
-        opposite = np.roll(np.flip(found, axes), [1 - mask.shape[axis] % 2 for axis in axes], axes)
-        if not (found := found & outer & ~(opposite & is_cartesian)).any():
+        found = peaks.copy()
+        found[peaks] = ~_has_skirts(powers, mask & ~wild & ~peaks, np.nonzero(peaks), reach)
+        found &= eligible & ~(peaks[tuple(mirrored)] & is_cartesian)  # a real grating shows on both sides of the echo
+        if not wild.any() and found.sum() < _MOSTLY * np.sum(peaks & eligible):
+            return None
+        if is_cartesian and wild.any():  # others like them may hide in the strong signal near the echo
+            hidden = _lone_peaks(_edgeless_powers(spread(y[np.argmax(abs(y).sum(axis=1))]), axes), mask & ~wild, reach)
+            found |= hidden & eligible & ~hidden[tuple(mirrored)] & (powers > weakest / _OVER_RIVAL)
+        if not found.any():
             break
-        wild |= found
-        y[:, found[mask]] = 0
+        wild, weakest = wild | found, min(weakest, powers[found].min())
+        y[:, found[mask]] = powers[found] = 0
+        peaks = _lone_peaks(powers, mask & ~wild, reach)
     return left_out(scan, wild[mask][None], "as spikes in k-space")
 
 
