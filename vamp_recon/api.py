@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.instruments.prepare import Preparer
 from vamp_recon.instruments.registry import instrument_of
 from vamp_recon.operators.wrappers import on_numbers_like
-from vamp_recon.recon.assess import assess
+from vamp_recon.recon.assess import assess, candidate_table
 from vamp_recon.recon.candidates import Candidate, Verdict
 from vamp_recon.recon.contest import Contest, Standing
 from vamp_recon.recon.model import ModelMaker
@@ -22,25 +22,41 @@ from vamp_recon.recon.result import Result
 from vamp_recon.settings import Settings
 
 
+@dataclass(frozen=True)
+class SharedChoice:
+    """What was chosen on a typical part of a volume, for all of its slabs."""
+
+    candidate: Candidate  # the prior, its strength and the noise level
+    tried: dict[str, Array]  # see `Result.candidates`
+    notes: tuple[str, ...]
+    size: float  # the root mean square of the estimate there
+
+
 class Reconstructor:
     """Solves one problem after another. What depends only on the operator is kept while that stays the same."""
 
     def __init__(
-        self, settings: Settings | None = None, threads: int | None = None, pinned: Candidate | None = None
+        self, settings: Settings | None = None, threads: int | None = None, shared: SharedChoice | None = None
     ) -> None:
-        """With `pinned`, from `choose`, nothing else is tried."""
-        self._pinned = pinned
+        """With `shared`, from `choose`, nothing else is tried."""
+        self._shared = shared
         self.settings, self._threads = settings or Settings(), threads or thread_budget.available()
         self._prepare, self._model_of = Preparer(self.settings), ModelMaker(self.settings)
 
-    def choose(self, problem: Problem, item: int = 0) -> Candidate:
-        """The prior, strength and noise level that a run on this problem would end on."""
+    def choose(self, problem: Problem) -> SharedChoice:
+        """What a run on this problem would end on."""
         with thread_budget.budget(self._threads):
             planner = Planner(self._prepare(problem), self.settings, self._model_of)
-            standing = next(each for each in Contest(planner, item, None).iterate() if each.is_final)
+            standing = next(each for each in Contest(planner, 0, None).iterate() if each.is_final)
         verdict = planner.after(standing.trials)
         assert isinstance(verdict, Verdict)
-        return verdict.finalist.varied(noise_var=verdict.winner.noise_var or None)
+        x = planner.plan(verdict).model.in_own_units(standing.current.estimate)
+        return SharedChoice(
+            verdict.finalist.varied(noise_var=verdict.winner.noise_var or None),
+            candidate_table(planner, standing.trials, verdict, 0),
+            verdict.notes,
+            float(np.linalg.norm(x.astype(np.result_type(x, float)))) / x.size**0.5,
+        )
 
     def __call__(
         self,
@@ -57,12 +73,16 @@ class Reconstructor:
             truth = truth.astype(np.result_type(truth, float), copy=False)
         with thread_budget.budget(self._threads):
             clock = time.perf_counter()
-            planner, standing = Planner(self._prepare(problem), self.settings, self._model_of, self._pinned), resume
+            shared, standing = self._shared, resume
+            planner = Planner(self._prepare(problem), self.settings, self._model_of, shared.candidate if shared else None)
             for standing in Contest(planner, item, truth).iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
                     on_iteration(standing)
             assert standing is not None
-            result = assess(planner, standing, item)
+            result = assess(planner, standing, item, shared.size if shared else 0.0)
+        if shared:
+            tried = shared.tried | {"item": np.full_like(shared.tried["item"], item)}
+            result = replace(result, candidates=tried, notes=shared.notes + result.notes)
         if self.settings.save_maps:
             result = replace(result, maps=instrument_of(problem.operator.kind).maps_of(problem.operator))
         stated = problem.noise_var if self.settings.noise_var is None else self.settings.noise_var

@@ -54,6 +54,8 @@ describing = options.together(
     click.option("--source-distance", type=_LENGTH, help="Fan or cone beam: from the source to the axis (SOD)."),
     click.option("--detector-distance", type=_LENGTH, help="From the source to the detector (SDD)."),
     click.option("--pitch", type=_LENGTH, help="The size of a detector pixel, in the same unit."),
+    click.option("--offset", type=options.NUMBER, metavar="LEVEL",
+                 help="With --psf: what the camera reads without light.  [default: the dimmest level]"),
     *(click.option(f"--{name}", metavar="FILE[:NAME]", help=text) for name, text in _ARRAYS.items()),
     click.option("--shape", type=options.SHAPE, help="The signal's shape."),
     click.option("--nonnegative/--signed", default=None,

@@ -27,6 +27,10 @@ class Geometry:
         if affine and (affine.shape != (4, 4) or not np.linalg.det(affine.reals())):
             raise InputError(f"{affine.name} must be an invertible 4×4 matrix")
         bart_items, bart_space, hyperstack = (each.integers().tolist() if each else None for each in lists)
+        if hyperstack and (len(hyperstack) != 3 or min(hyperstack) < 1):
+            raise InputError(f"{group.name}/hyperstack must count the positions, the times and the channels")
+        if bart_space and not set(bart_space) <= {0, 1, 2}:
+            raise InputError(f"{group.name}/bart_space must name axes from 0 to 2")
         return cls(
             unit.word() if unit else None,
             abs(spacing.scalar()) if spacing else None,

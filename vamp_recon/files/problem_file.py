@@ -114,6 +114,7 @@ class ProblemFile:
             root.optional(name) if self.noise_model == "photons" else None for name in ("flat", "gain", "offset")
         )
         self._camera = Photons(None, gain.scalar() if gain else None, offset.scalar() if offset else None)
+        self._cameras: dict[int, Photons] = {}
         if self._flat and not all(
             a in (1, b) for a, b in zip_longest(self._flat.shape[::-1], self._y.shape[::-1], fillvalue=1)
         ):
@@ -157,44 +158,59 @@ class ProblemFile:
         if self.slabs:
             shape, what = list(reading.space.shape), "a slab (see --slab) of shape"
             shape[self.slab_axis] = (
-                len(reading.slab(self._wanted(0)).planes)
+                len(reading.slab(self._wanted(*self.slabs[0])).planes)
                 if reading.slab and not self.slab_axis
-                else len(self._wanted(0))
+                else len(self._wanted(*self.slabs[0]))
             )
             return require_room(tuple(shape), what)
         memory.require(f"one item of /y, of shape {self.data_shape},", 50 * prod(self.data_shape))
         return require_room(reading.space.shape)
 
-    def _wanted(self, item: int) -> range:
+    def _wanted(self, start: int, stop: int) -> range:
         """A slab's planes with their margins, counted in the operator's signal."""
         first, length = self._kept[self.slab_axis].start, self._reading.space.shape[self.slab_axis]
-        start, stop = self.slabs[item]
         return range(max(first + start - slabs.MARGIN, 0), min(first + stop + slabs.MARGIN, length))
 
-    def _slab_problem(self, item: int) -> Problem:
+    @cached_property
+    def typical_planes(self) -> range:
+        """Of a volume that is cut: a slab's worth of planes on which to choose for them all."""
+        assert self._reading.contents is not None
+        with blaming(self.path):
+            return slabs.typical_planes(self._reading.contents()[self._kept[self.slab_axis]], self.slabs[0][1])
+
+    def slab_problem(self, start: int, stop: int) -> Problem:
+        with blaming(self.path):
+            return self._slab_problem(start, stop)
+
+    def _slab_problem(self, start: int, stop: int) -> Problem:
         assert self._reading.slab is not None
-        slab, axis = self._reading.slab(self._wanted(item)), self.slab_axis
+        slab, axis = self._reading.slab(self._wanted(start, stop)), self.slab_axis
         slab.operator.space = replace(self._reading.space, shape=slab.operator.signal_shape)
-        start, stop = (self._kept[axis].start + each - slab.planes.start for each in self.slabs[item])
+        start, stop = (self._kept[axis].start + each - slab.planes.start for each in (start, stop))
         kept = (*self._kept[:axis], slice(start, stop), *self._kept[axis + 1 :])
         noise_var, flat = (
             slabs.part_of(each, slab.index) if each and each.size > 1 else each.scalar() if each else None
             for each in (self._noise_var, self._flat)
         )
         y = slabs.part_of(self._y, slab.index) if slab.y is None else slab.y
-        return Problem(
-            slab.operator,
-            y,
-            noise_var,
-            self.nonnegative,
-            self.real,
-            None,
-            replace(photons, offset=photons.offset or 0.0) if (photons := self._photons(flat)) else None,
-            kept,
-        )
+        return Problem(slab.operator, y, noise_var, self.nonnegative, self.real, None, self._photons(flat), kept)
 
-    def _photons(self, flat: float | Array | None) -> Photons | None:
-        return replace(self._camera, flat=flat) if self.noise_model == "photons" else None
+    def _photons(self, flat: float | Array | None, item: int = 0) -> Photons | None:
+        """One camera took all the slabs of a volume, and all the items of an imported channel."""
+        if self.noise_model != "photons":
+            return None
+        calibrate, hyperstack = instrument_of(self.kind).calibrate, self.geometry.hyperstack
+        if calibrate is None or not (self.slabs or (self.is_batch and hyperstack)):
+            return replace(self._camera, flat=flat)
+        channels = (
+            None
+            if self.slabs or not hyperstack
+            else np.arange(self.items) * prod(hyperstack) // self.items % hyperstack[-1]
+        )
+        if (channel := 0 if channels is None else int(channels[item])) not in self._cameras:
+            items = None if channels is None else np.flatnonzero(channels == channel)
+            self._cameras[channel] = calibrate(slabs.sample_of(self._y, items), self._camera)
+        return self._cameras[channel]
 
     def _cropping(self, shape: Shape) -> tuple[slice, ...]:
         """The middle of the signal's last axes, about index length // 2."""
@@ -214,7 +230,7 @@ class ProblemFile:
     def problem(self, item: int = 0, ignore_y: bool = False) -> Problem:
         with blaming(self.path):
             if self.slabs:
-                return self._slab_problem(item)
+                return self._slab_problem(*self.slabs[item])
             flat, is_own = None, self.is_batch and self._flat is not None and self._flat.ndim == self._y.ndim
             if self._flat:
                 flat = self._flat.finite(min(item, self._flat.shape[0] - 1) if is_own else None)
@@ -224,7 +240,14 @@ class ProblemFile:
             operator = self._reading.operator_for(item, y)
             operator.space = self._reading.space
             return Problem(
-                operator, y, self._noise(item), self.nonnegative, self.real, reference, self._photons(flat), self._kept
+                operator,
+                y,
+                self._noise(item),
+                self.nonnegative,
+                self.real,
+                reference,
+                self._photons(flat, item),
+                self._kept,
             )
 
     def truth(self, item: int = 0) -> Array | None:

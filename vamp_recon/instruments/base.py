@@ -1,6 +1,6 @@
 """The record that describes a kind of measurement."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -58,5 +58,6 @@ class Instrument:
     import_from: Callable[["Request"], Fields | None] = lambda _: None  # None for a source that is not its own
     pose: Callable[[Scan], Scan] = lambda scan: scan  # before any correction: it may solve for another signal
     counting: Callable[[Scan, Photons], Scan] | None = None  # gives a scan the likelihood of photon counts
+    calibrate: Callable[[Sequence[Array], Photons], Photons] | None = None  # once, for parts of y that share a camera
     describe: Callable[[Any], dict[str, Any]] = lambda _: {}  # its geometry, for `check`
     maps_of: Callable[[Any], Array | None] = lambda _: None  # for --save-maps

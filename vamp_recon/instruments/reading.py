@@ -14,6 +14,7 @@ from vamp_recon.operators.base import Operator
 from vamp_recon.space import Space
 
 MOST_UNKNOWNS, MOST_VOXELS = 2**28, 2**37
+_SAMPLED_PLANES, _SAMPLED_LINES = 256, 32
 WORKING_BYTES = 100  # an unknown: the least that any run needs
 
 
@@ -88,6 +89,7 @@ class Reading:
     items_share_noise: bool = False  # one operator serves every item, and corrects for the noise's correlation
     slab: Callable[[range], Slab] | None = None  # cuts out at least these planes, if the signal can be cut
     slab_axis: int = 0
+    contents: Callable[[], Array] | None = None  # roughly, the power in each of the signal's planes along that axis
     can_cut: Callable[[], bool] = lambda: True  # it may have to read all of y to tell
     kept: tuple[slice, ...] = ()  # of the operator's signal, if that has margins which are only there to be solved for
 
@@ -115,3 +117,17 @@ def shared(context: Context, operator: Operator) -> Reading:
         operator.is_complex and not operator.takes_real_signals,
         lambda *_: operator,
     )
+
+
+def variances_along(y: Field, axis: int) -> Array:
+    """Of a sample of the values at each index of the first or the second axis, of three."""
+    step, other = (
+        max(y.shape[axis] // _SAMPLED_PLANES, 1),
+        slice(None, None, max(y.shape[1 - axis] // _SAMPLED_LINES, 1)),
+    )
+    planes = (
+        y.part((other, at, slice(None)) if axis else (at, other, slice(None))) for at in range(0, y.shape[axis], step)
+    )
+    return np.repeat(
+        [np.var(np.nan_to_num(each) * 1.0, dtype=np.result_type(each, float)).real for each in planes], step
+    )[: y.shape[axis]]

@@ -41,6 +41,7 @@ _OPTIONS = (
     "source_distance",
     "detector_distance",
     "pitch",
+    "offset",
 )
 
 
@@ -62,6 +63,7 @@ class Request:
     source_distance: float | None = None
     detector_distance: float | None = None
     pitch: float | None = None
+    offset: float | None = None  # of a camera
     bin: int | None = None
     columns: slice | None = None
     follow_links: bool = False

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from vamp_recon.api import SharedChoice
 from vamp_recon.arrays import Array
 from vamp_recon.containers.output import publishing
 from vamp_recon.errors import InputError, OutputError
@@ -39,7 +40,7 @@ from vamp_recon.recon.stopping import Stretch
 _CLASSES = {
     each.__name__: each
     for each in (
-        *(Result, Standing, Trial, Candidate, Progress, Report, Stretch, Mean, Step, Warm),
+        *(Result, SharedChoice, Standing, Trial, Candidate, Progress, Report, Stretch, Mean, Step, Warm),
         *(AmpState, WatchedState, VampState, WatchedVampState, WarmMemory),
         *(Split, CoolingState, GaussianState, LucyState),
     )
@@ -180,10 +181,10 @@ class Checkpoint:
     def progress(self, item: int) -> Standing | None:
         return self._load(self._path("state", item))
 
-    def save_choice(self, candidate: Candidate) -> None:
-        self._save(self._path("state", "choice"), candidate)
+    def save_choice(self, choice: SharedChoice) -> None:
+        self._save(self._path("state", "choice"), choice)
 
-    def choice(self) -> Candidate | None:
+    def choice(self) -> SharedChoice | None:
         return self._load(self._path("state", "choice"))
 
     def save_result(self, item: int, result: Result) -> None:

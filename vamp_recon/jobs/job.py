@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from vamp_recon import __version__
+from vamp_recon.api import SharedChoice
 from vamp_recon.errors import InputError
 from vamp_recon.files.problem_file import ProblemFile, ReadOptions
 from vamp_recon.jobs.checkpoint import Checkpoint
 from vamp_recon.jobs.identity import Identity
-from vamp_recon.recon.candidates import Candidate
 from vamp_recon.settings import Settings
 
 _LIBRARIES = ("numpy", "scipy", "h5py", "numba", "pywavelets", "finufft")
@@ -43,7 +43,7 @@ class Job:
     fingerprint: str = ""
     save_every: float = 20.0
     log_jsonl: Path | None = None
-    pinned: Candidate | None = None  # the prior and noise level that all slabs share
+    shared: SharedChoice | None = None
     token: str = field(default_factory=lambda: secrets.token_hex(8))  # tells this attempt from any other
 
     @cached_property

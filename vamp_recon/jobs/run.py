@@ -161,15 +161,15 @@ def _job_for(order: Order, file: ProblemFile, inputs: Inputs) -> tuple[Job, dict
 
 
 def _with_shared_choice(job: Job, file: ProblemFile) -> Job:
-    """The middle slab chooses for them all, so that they leave no seam."""
+    """One choice serves all slabs, so that they leave no seam. It is made where the volume is typical of its signal."""
     if not file.slabs or job.settings.algorithm != "cg-vamp":
         return job
-    if (pinned := job.checkpoint.choice()) is None:
-        middle = file.items // 2
-        job.checkpoint.save_choice(
-            pinned := Reconstructor(job.settings, job.threads).choose(file.problem(middle), middle)
-        )
-    return replace(job, pinned=pinned)
+    if (shared := job.checkpoint.choice()) is None:
+        planes = file.typical_planes
+        shared = Reconstructor(job.settings, job.threads).choose(file.slab_problem(planes.start, planes.stop))
+        note = f"the prior and the noise level were chosen on planes {planes[0]} to {planes[-1]}"
+        job.checkpoint.save_choice(shared := replace(shared, notes=(note, *shared.notes)))
+    return replace(job, shared=shared)
 
 
 def _check_log(path: Path | None, inputs: Inputs) -> None:

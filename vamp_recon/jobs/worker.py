@@ -33,7 +33,7 @@ def adopt(job: Job, file: ProblemFile) -> None:
     """Use this open file for the job, and drop any earlier job's."""
     while _opened:
         _opened.popitem()[1][0].close()
-    _opened[job.token] = file, Reconstructor(job.settings, job.threads, job.pinned), InputWatch(file, job.identity)
+    _opened[job.token] = file, Reconstructor(job.settings, job.threads, job.shared), InputWatch(file, job.identity)
 
 
 def failure(message: str) -> Result:

@@ -14,7 +14,8 @@ from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.result import CANDIDATE_COLUMNS, Result, Row, as_columns
 
 
-def assess(planner: Planner, standing: Standing, item: int) -> Result:
+def assess(planner: Planner, standing: Standing, item: int, least_size: float = 0.0) -> Result:
+    """A slab's error is held against at least the `least_size` of the volume's signal, since it may be all air."""
     verdict, progress, settings = planner.after(standing.trials), standing.current, planner.settings
     assert isinstance(verdict, Verdict)
     plan, clock, spent = planner.plan(verdict), time.perf_counter(), planner.spent()
@@ -26,7 +27,7 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
     ) * power(units / relative)
     if model.system.unseen is not None and model.system.traits.is_arbitrary:  # they are as large as the others
         mean_square += power(x / relative) * float(model.system.unseen.mean())
-    nmse_db = decibels(mean_square / (power(x / relative) + mean_square or 1))
+    nmse_db = decibels(mean_square / (max(power(x / relative), (least_size / relative) ** 2) + mean_square or 1))
     if progress.status == "diverged":
         nmse_db = 0.0
     notes = model.notes + verdict.notes + doubts(plan, progress, standing.trials, verdict, nmse_db)
@@ -39,7 +40,6 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
         shares = _smoothed(error.variance_map(plan, progress, settings.seed), planner)
         sizes = model.in_own_units(np.sqrt(shares)) / relative
         x_error = (sizes * (mean_square / (power(sizes) or 1)) ** 0.5 * relative).astype(x.real.dtype)
-    rows = [_row(planner, trial, item, trial is verdict.winner) for trial in standing.trials]
     return Result(
         x=x,
         status=progress.status,
@@ -48,7 +48,7 @@ def assess(planner: Planner, standing: Standing, item: int) -> Result:
         message=progress.message,
         notes=notes,
         estimated_nmse_db=nmse_db,
-        candidates=as_columns([] if planner.is_single else rows, CANDIDATE_COLUMNS),
+        candidates=candidate_table(planner, standing.trials, verdict, item),
         x_error=x_error,
     )
 
@@ -60,6 +60,11 @@ def _smoothed(squares: Array, planner: Planner) -> Array:
     if not (planner.space.is_image and planner.is_smooth):
         return squares
     return np.maximum(uniform_filter(squares, [1 if name == "c" else 3 for name in planner.space.axes]), 0)
+
+
+def candidate_table(planner: Planner, trials: tuple[Trial, ...], verdict: Verdict, item: int) -> dict[str, Array]:
+    rows = [_row(planner, trial, item, trial is verdict.winner) for trial in trials]
+    return as_columns([] if planner.is_single else rows, CANDIDATE_COLUMNS)
 
 
 def _row(planner: Planner, trial: Trial, item: int, is_chosen: bool) -> Row:

@@ -141,7 +141,8 @@ class Choice:
         linear = yield from self._gaussian(self.stated)
         if self.stated is None:
             return Verdict((yield from self._priors(None, linear)), self.is_open and self.is_rehearsed)
-        is_doubted, is_refuted = (self.bound or 0) > self.plainly * self.stated, False
+        bound = self.bound or self.stated
+        is_doubted, is_refuted = not bound / self.plainly <= self.stated <= bound * self.plainly, False
         free = (yield from self._gaussian(None)) if self.is_exact or is_doubted else []
         if self.is_exact:
             is_doubted = is_refuted = _likeliest(free).evidence > _likeliest(linear).evidence + self.decisive / 2
@@ -285,12 +286,24 @@ class Choice:
         """The stated noise level stands, unless y plainly disagrees with it."""
         given, found = self.stated or 0.0, learned.noise_var
         is_near = given / self.plainly < found < given * self.plainly
-        is_unfit = not is_near and (is_refuted or (stated.is_telling and not self._suits(stated)))
+        # A run that fits nearly all of y cannot vouch for its own level, so the other's residual speaks for it.
+        is_contradicted = (
+            not self._suits(stated)
+            if stated.is_telling
+            else learned.is_telling and learned.noise_shown > given * self.plainly
+        )
+        is_unfit = not is_near and (is_refuted or is_contradicted)
         enough = 1 / self.plainly_better if is_unfit else self.plainly_better
         is_wild = stated.error_var > self.unlikely * learned.error_var > 0
-        if not learned.score < enough * stated.score * (self.unlikely if is_wild and is_unfit else 1) or (
-            is_near and self.is_forced
+        allowance = self.unlikely if is_wild and is_unfit else 1
+        # Nor does its residual give a score, where the instrument shows the same noise as the other's does.
+        if (
+            is_unfit
+            and not (stated.is_telling or self.is_rehearsed)
+            and learned.noise_shown > self.plainly_better * (self.bound or inf)
         ):
+            allowance = inf
+        if not learned.score < enough * stated.score * allowance or (is_near and self.is_forced):
             return Verdict(stated)
         if is_near:
             return Verdict(learned)

@@ -16,6 +16,7 @@ class Photons:
     flat: float | Array | None = None
     gain: float | None = None
     offset: float | None = None
+    zero_noise_level: float | None = None  # the y at which the noise, read-out and all, would vanish
 
 
 @dataclass(frozen=True)

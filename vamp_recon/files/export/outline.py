@@ -51,7 +51,7 @@ class Outline:
     def hyperstack(self) -> Array:
         """The planes' numbers, arranged as (positions, times, channels, slices)."""
         planes, slices, axes = np.arange(self.plane_count), self.geometry.slices, self.space.axes
-        if self.geometry.hyperstack and self.is_whole:
+        if self.geometry.hyperstack and self.is_whole and not planes.size % prod(self.geometry.hyperstack):
             return planes.reshape(*self.geometry.hyperstack, -1)
         frames = self.leading[-1] if len(axes) == 3 and axes[0] == "t" else 1
         if len(axes) == 3 and axes[0] != "t":

@@ -154,7 +154,7 @@ def fan_axis(sinogram: Array, angles: Array, focal: float) -> tuple[Axis, float]
 
 
 def cone_axis(sinogram: Array, angles: Array, focal: float) -> Axis:
-    """Off the source's plane no ray runs back along another, but a full turn's mean view is still its own mirror image."""
+    """Off the source's plane no ray runs back along another, but a full turn's mean view is still symmetric."""
     if is_full_turn(angles) and len(angles) >= _LEAST_AVERAGED:
         order = np.argsort(angles % (2 * np.pi))
         gaps = np.diff(turned := angles[order] % (2 * np.pi), append=turned[0] + 2 * np.pi)

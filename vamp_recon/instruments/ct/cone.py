@@ -5,11 +5,12 @@ from math import ceil, floor, hypot
 
 import numpy as np
 
+from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields, Simulation
 from vamp_recon.instruments.ct import common
 from vamp_recon.instruments.ct.fan import simulated_scanner
-from vamp_recon.instruments.reading import Context, Reading, Slab, shared
+from vamp_recon.instruments.reading import Context, Reading, Slab, shared, variances_along
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.cone import Cone
@@ -38,7 +39,11 @@ def read(context: Context) -> Reading:
         part.shape_is_default = whole.shape_is_default
         return Slab(part, planes, (slice(None), slice(rows.start, rows.stop), slice(None)))
 
-    return replace(shared(context, whole), slab=slab)
+    def contents() -> Array:
+        rows = [whole.rows_seeing((base + at + 0.5,) * 2, 0)[0] for at in range(count)]
+        return np.interp(rows, np.arange(whole.rows), variances_along(context.y, 1), 0, 0)
+
+    return replace(shared(context, whole), slab=slab, contents=contents)
 
 
 def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields, Simulation
 from vamp_recon.instruments.ct import common
-from vamp_recon.instruments.reading import Context, Reading, Slab, shared
+from vamp_recon.instruments.reading import Context, Reading, Slab, shared, variances_along
 from vamp_recon.instruments.request import Request
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
@@ -29,7 +30,7 @@ def read(context: Context) -> Reading:
         part = Radon(angles, scanner.columns, centre, plane, len(planes), context.number("pitch"))
         return Slab(part, planes, (slice(planes.start, planes.stop), slice(None), slice(None)))
 
-    return replace(shared(context, scanner), slab=slab if is_volume else None)
+    return replace(shared(context, scanner), slab=slab if is_volume else None, contents=partial(variances_along, y, 0))
 
 
 def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:

@@ -1,5 +1,6 @@
 """A camera behind a blur: its hot pixels, its noise, and its photon counts."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from vamp_recon.recon.scan import Scan
 
 _HOT_SCATTERS = 5  # of the pixels about their neighbours' median
 _HOT_MARGIN = 3  # times as sharp as a point source
+_WILD = 20  # times the usual departure from the median nearby
 _STOP_BAND = 1e-3  # of the peak of the power response
 _BRIGHTNESSES = 12  # at which the noise is measured
 
@@ -60,8 +62,8 @@ def estimate_noise(operator: Convolution, y: Array) -> float | None:
     return noise_floor(powers, radial_frequency(y.shape), operator.power_response())
 
 
-def _transfer_curve(y: Array) -> tuple[float, float] | None:
-    """The gain, and the value at which the noise would vanish: a line through its variance against the brightness."""
+def _local_noise(y: Array) -> tuple[Array, Array]:
+    """Each pixel's brightness, and a square whose mean is its noise variance."""
     from scipy.ndimage import uniform_filter
 
     fine, order = y.astype(float), 0
@@ -70,7 +72,12 @@ def _transfer_curve(y: Array) -> tuple[float, float] | None:
     ):  # the blur leaves little signal in such differences
         fine, order = fine - (np.roll(fine, 1, axis) + np.roll(fine, -1, axis)) / 2, order + 1
     inner = tuple(slice(1, -1) if length > 4 else slice(None) for length in y.shape)
-    means, squares = uniform_filter(y.astype(float), 3)[inner].ravel(), fine[inner].ravel() ** 2 / 1.5**order
+    return uniform_filter(y.astype(float), 3)[inner].ravel(), fine[inner].ravel() ** 2 / 1.5**order
+
+
+def _transfer_curve(parts: Sequence[Array]) -> tuple[float, float] | None:
+    """The gain, and the value at which the noise would vanish: a line through its variance against the brightness."""
+    means, squares = map(np.concatenate, zip(*map(_local_noise, parts), strict=True))
     edges = np.quantile(means, 1 - np.geomspace(1, 0.005, _BRIGHTNESSES))
     counts, sums, noises = (np.bincount(np.searchsorted(edges[1:], means), each) for each in (None, means, squares))
     full = (counts > 20) & (noises > 0)
@@ -81,17 +88,23 @@ def _transfer_curve(y: Array) -> tuple[float, float] | None:
     return (float(gain), float(-at_zero / gain)) if gain > 0 else None
 
 
+def calibrated(parts: Sequence[Array], photons: Photons, unit: float = 1.0) -> Photons:
+    """With all that is not stated found from these parts of what one camera took. They are y over `unit`."""
+    if parts[0].dtype.kind == "c" or (photons.gain is not None and photons.gain <= 0):
+        raise InputError("/noise_model is photons, which needs a real /y and a positive /gain")
+    gain, silent = np.multiply(curve, unit).tolist() if (curve := _transfer_curve(parts)) else (1.0, 0.0)
+    gain, median = photons.gain or gain, float(np.median(np.concatenate([each.ravel() for each in parts]))) * unit
+    found = min(silent, median) if silent > 3 * gain else 0.0  # less than a few photons' worth is the fit's own error
+    return replace(
+        photons, gain=gain, offset=found if photons.offset is None else photons.offset, zero_noise_level=silent
+    )
+
+
 def counting(scan: Scan, photons: Photons) -> Scan:
     """Subtract the camera's offset, and weight each pixel by its photons."""
-    assert isinstance(scan.operator, Convolution)
-    if scan.y.dtype.kind == "c" or (photons.gain is not None and photons.gain <= 0):
-        raise InputError("/noise_model is photons, which needs a real /y and a positive /gain")
-    gain, silent = _transfer_curve(scan.y) or (1 / scan.unit, 0.0)
-    gain = photons.gain / scan.unit if photons.gain else gain
-    # Less than a few photons' worth is the fit's own error.
-    found = min(silent, float(np.quantile(scan.y, 0.5))) if silent > 3 * gain else 0.0
-    offset = found if photons.offset is None else photons.offset / scan.unit
-    note = f"took the camera's gain as {gain * scan.unit:.3g} a photon, and its offset as {offset * scan.unit:.4g}"
+    camera = calibrated([scan.y], photons, scan.unit) if photons.zero_noise_level is None else photons
+    gain, offset, silent = ((each or 0.0) / scan.unit for each in (camera.gain, camera.offset, camera.zero_noise_level))
+    note = f"took the camera's gain as {camera.gain:.3g} a photon, and its offset as {camera.offset:.4g}"
     scan = replace(scan, y=scan.y - offset, notes=(*scan.notes, note))
     if scan.likelihood.variance is not None:
         return scan
@@ -99,3 +112,15 @@ def counting(scan: Scan, photons: Photons) -> Scan:
         scan,
         likelihood=Emission(**vars(scan.likelihood), gain=gain, dark_level=max(offset - silent, 0), unit=scan.unit),
     )
+
+
+def calibrated_for_all(parts: Sequence[Array], photons: Photons) -> Photons:
+    """From parts as they were measured, whose hot pixels would pass for noise."""
+    from scipy.ndimage import median_filter
+
+    def cooled(y: Array) -> Array:
+        medians = median_filter(y, 3, mode="mirror", axes=range(max(y.ndim - 2, 0), y.ndim))
+        around = median_filter(abs(y - medians), 5, mode="mirror", axes=range(max(y.ndim - 2, 0), y.ndim))
+        return np.where(abs(y - medians) > _WILD * np.maximum(around, np.mean(abs(y - medians))), medians, y)
+
+    return calibrated([each if each.dtype.kind == "c" else cooled(each) for each in parts], photons)

@@ -6,11 +6,12 @@ import numpy as np
 import scipy.fft
 
 from vamp_recon.arrays import Array, Shape
+from vamp_recon.containers.fields import Field
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
 from vamp_recon.instruments.microscopy import camera
 from vamp_recon.instruments.microscopy.stacks import import_from
-from vamp_recon.instruments.reading import Context, Reading, Slab, shared
+from vamp_recon.instruments.reading import Context, Reading, Slab, shared, variances_along
 from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.convolution import Convolution, spread_kernel
@@ -39,11 +40,11 @@ def read(context: Context) -> Reading:
     _check_origin(kernel)
     space = context.space(shape)
     if boundary != "open":
-        return _with_slabs(shared(context, blur := Convolution(kernel, space, boundary)), blur)
+        return _with_slabs(shared(context, blur := Convolution(kernel, space, boundary)), blur, y)
     margins = _open_margins(spread_kernel(kernel, space).shape, shape)
     blur = Convolution(kernel, replace(space, shape=tuple(np.add(shape, margins).tolist())), margins)
     kept = tuple(slice(lost // 2, lost // 2 + length) for lost, length in zip(margins, shape, strict=True))
-    return _with_slabs(replace(shared(context, blur), kept=kept), blur)
+    return _with_slabs(replace(shared(context, blur), kept=kept), blur, y)
 
 
 def _open_margins(kernel: Shape, shape: Shape) -> Shape:
@@ -53,7 +54,7 @@ def _open_margins(kernel: Shape, shape: Shape) -> Shape:
     )
 
 
-def _with_slabs(reading: Reading, blur: Convolution) -> Reading:
+def _with_slabs(reading: Reading, blur: Convolution, y: Field) -> Reading:
     def slab(planes: range) -> Slab:
         """It is open above and below, whatever the whole is."""
         depth, before, count = len(blur.kernel), blur.margins[0] // 2, blur.measurement_shape[0]
@@ -65,7 +66,10 @@ def _with_slabs(reading: Reading, blur: Convolution) -> Reading:
         part = Convolution(blur.kernel, space, (lost, *blur.margins[1:]))
         return Slab(part, range(first, first + space.shape[0]), (rows % count, slice(None), slice(None)))
 
-    return replace(reading, slab=slab) if reading.space.axes == ("z", "y", "x") else reading
+    def contents() -> Array:
+        return np.pad(variances_along(y, 0), (before := blur.margins[0] // 2, blur.margins[0] - before))
+
+    return replace(reading, slab=slab, contents=contents) if reading.space.axes == ("z", "y", "x") else reading
 
 
 def _check_origin(kernel: Array) -> None:
@@ -101,4 +105,5 @@ INSTRUMENT = Instrument(
     simulations={"convolution": Simulation(simulate, 1.0)},
     import_from=import_from,
     counting=camera.counting,
+    calibrate=camera.calibrated_for_all,
 )

@@ -7,6 +7,7 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 
+_LEVEL = 1.25  # the brighter parts of a rim over the dimmer
 _SAME_SIZE = 0.01  # two steps that differ by less than this share
 
 
@@ -17,11 +18,22 @@ def dimmest(values: Array) -> float:
     return float(np.quantile(uniform_filter(values.astype(float), 5, axes=(-2, -1)), 0.002))
 
 
+def _background(psf: Array) -> float:
+    """The dimmest level, if the rim of the focal plane is level. A PSF's own tail still falls there."""
+    if min(psf.shape[-2:]) <= 15:
+        return 0.0
+    plane = psf[np.unravel_index(psf.argmax(), psf.shape)[:-2]]
+    rim = np.r_[plane[0], plane[-1], plane[:, 0], plane[:, -1]]
+    scatter = np.median(abs(np.diff(rim, 2)))
+    low, high = np.quantile(rim, [0.1, 0.9])
+    return max(dimmest(psf), 0) if high < _LEVEL * low + 3 * scatter else 0.0
+
+
 def centred_kernel(psf: Array, notes: list[str]) -> Array:
     """Without its background, with a sum of 1, and with its peak at the origin."""
     from scipy.ndimage import gaussian_filter
 
-    kernel = psf - max(dimmest(psf), 0) * (min(psf.shape[-2:]) > 15)
+    kernel = psf - _background(psf)
     if not kernel.sum() > 0:
         raise InputError("--psf has no light in it")
     peak = np.array(np.unravel_index(gaussian_filter(kernel, 1, mode="wrap").argmax(), kernel.shape))

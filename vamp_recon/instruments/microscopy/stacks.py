@@ -53,7 +53,7 @@ def _kernel(request: Request, stack: Field) -> Array:
 def import_from(request: Request) -> Fields | None:
     if "psf" not in request.arrays:
         return None
-    request.allow_only("a stack with its PSF", "psf", "slices", "axes")
+    request.allow_only("a stack with its PSF", "psf", "slices", "axes", "offset")
     stack = request.frames(request.source, "stack")
     axes, kernel = _leading_axes(stack, request), _kernel(request, stack)
     if (is_volume := kernel.ndim == 3) and "z" not in axes:
@@ -74,9 +74,12 @@ def import_from(request: Request) -> Fields | None:
     def plane(at: int) -> Array:
         return stack.part((*(places[at][name] for name in axes), slice(None), slice(None))).astype(np.float32)
 
-    some = np.unique(np.linspace(0, len(places) - 1, _SAMPLED_PLANES).astype(int))
-    offset = max(dimmest(np.array([plane(at) for at in some])), 0)
-    request.notes.append(f"took the dimmest level, {offset:.4g}, as the camera's offset and the background")
+    if (offset := request.offset) is None:
+        some = np.unique(np.linspace(0, len(places) - 1, _SAMPLED_PLANES).astype(int))
+        offset = max(dimmest(np.array([plane(at) for at in some])), 0)
+        request.notes.append(
+            f"took the dimmest level, {offset:.4g}, as the camera's offset and the background; --offset overrides that"
+        )
     *hyperstack, depth = map(len, kept.values())
     items = prod(hyperstack) * (1 if is_volume else depth)
     leading = (items,) * (items > 1) + (depth,) * is_volume

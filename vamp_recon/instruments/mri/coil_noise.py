@@ -1,4 +1,4 @@
-"""The coils' noise covariance, from outer k-space. Fine detail lies there too, so only what no image gives is counted."""
+"""The coils' noise covariance, from outer k-space. Fine detail lies there too, so only what no image gives counts."""
 
 import numpy as np
 

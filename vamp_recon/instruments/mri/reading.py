@@ -185,7 +185,7 @@ def mri(context: Context) -> Reading:
     if axes[0] != "z" or coils.is_batch:
         return reading
     slabs = ReadoutSlabs(y, mask_field, context.fields.optional("maps"))
-    return replace(reading, slab=slabs, slab_axis=2, can_cut=lambda: slabs.is_possible)
+    return replace(reading, slab=slabs, slab_axis=2, contents=slabs.contents, can_cut=lambda: slabs.is_possible)
 
 
 def nufft(context: Context) -> Reading:

@@ -50,6 +50,12 @@ class ReadoutSlabs:
         )
         return required(calibration_region(kspace, mask))
 
+    def contents(self) -> Array:
+        """The power along the readout, from the central plane of k-space."""
+        plane = np.nan_to_num(self._y.part((*self._coils, self._shape[0] // 2, slice(None), slice(None))))
+        profiles = np.fft.fftshift(np.fft.ifft(np.fft.ifftshift(plane.astype(complex), -1)), -1)
+        return np.asarray(np.sum(abs(profiles.reshape(-1, self._shape[2])) ** 2, axis=0))
+
     def __call__(self, planes: range) -> Slab:
         """Its own k-space, as if the field of view had been that narrow. The noise keeps its variance."""
         columns, maps = slice(planes.start, planes.stop), None

@@ -103,7 +103,7 @@ def leave_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
     if not (peaks := _lone_peaks(powers, mask, reach)).any():
         return None
     places, echo = np.indices(mask.shape, sparse=True), _echo(powers, mask, axes)
-    mirrored = list(places)
+    mirrored: list[Array] = list(places)
     for axis, middle in zip(axes, echo, strict=True):
         mirrored[axis] = (2 * middle - places[axis]) % mask.shape[axis]
     distances = sum((places[axis] - middle) ** 2 for axis, middle in zip(axes, echo, strict=True))
