@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 import scipy.fft
 
-from vamp_recon import Problem
+from vamp_recon import Problem, ProblemFile, Settings, reconstruct
 from vamp_recon.containers.images import read_image, resized
+from vamp_recon.files.importing import import_problem
+from vamp_recon.instruments.request import Request
 from vamp_recon.instruments.simulation import Design, simulation_of
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -133,3 +135,15 @@ def read(path, name="x"):
         if name in file.attrs:
             return file.attrs[name]
         return (file[name].asstr() if file[name].dtype.kind == "O" else file[name])[()]
+
+
+def imported(source, **options):
+    """The notes of importing it as a.h5, in this process. Files and ranges of angles are given as text."""
+    arrays = {name: str(options.pop(name)) for name in ("angles", "flats", "psf", "coords", "maps") if name in options}
+    import_problem(request := Request(str(source), arrays, **options), Path("a.h5"), True)
+    return "\n".join(request.notes)
+
+
+def solved_file(path="a.h5", item=0, **settings):
+    with ProblemFile(path) as file:
+        return reconstruct(file.problem(item), Settings(**settings))

@@ -67,3 +67,12 @@ def test_a_kernel_runs_when_its_cache_cannot_be_saved_and_each_cpu_has_its_own(f
         == 0
     )
     assert run("0") == 1 and run("0", NUMBA_CPU_NAME="generic") == 2 and len(list(folder.rglob("*.nbi"))) == 2
+
+
+def test_a_kernel_is_compiled_again_when_a_file_that_it_draws_on_changes(folder):
+    (folder / "k.py").write_text(
+        "from vamp_recon.compiled import kernel\nfrom step import STEP\n@kernel\ndef add(a):\n    return a + STEP\n"
+    )
+    for step in 1, 20:
+        (folder / "step.py").write_text(f"STEP = {step}\n")
+        subprocess.run([sys.executable, "-c", f"import k; assert k.add(1) == {1 + step}"], check=True)

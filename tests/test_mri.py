@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-import ismrmrd
 import nibabel
 import numpy as np
 import pytest
 import scipy.io
 from phantoms import blobs, coil_maps, kspace_of, lines
+from raw_mri import rows_of, write_raw
 from scipy import ndimage
 from support import cli, nmse_db, noise, picture, read, save
 
@@ -25,30 +25,6 @@ def scanned(rng, x, coils=4, sigma=0.003):
 def solved(y, settings=None, **operator):
     with vr.ProblemFile(save("a.h5", {"y": y, "operator": {"kind": "mri", **operator}})) as file:
         return vr.reconstruct(file.problem(), settings)
-
-
-def write_raw(readouts, shape, trajectory="cartesian", extra=""):
-    """From pairs of samples and what their header sets. Voxels are 2 mm, and a slice is 5 mm thick."""
-    z, y, x = (1, *shape)[-3:]
-    space = f"<matrixSize><x>{x}</x><y>{y}</y><z>{z}</z></matrixSize>"
-    space += f"<fieldOfView_mm><x>{2 * x}</x><y>{2 * y}</y><z>{max(2 * z, 5)}</z></fieldOfView_mm>"
-    with ismrmrd.Dataset("raw.h5") as file:
-        file.write_xml_header(
-            f'<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><encoding><encodedSpace>{space}</encodedSpace>'
-            f"<reconSpace>{space}</reconSpace><trajectory>{trajectory}</trajectory>{extra}</encoding></ismrmrdHeader>"
-        )
-        for samples, given in readouts:
-            acquisition = ismrmrd.Acquisition.from_array(samples, given.pop("traj", None), center_sample=x // 2)
-            acquisition.position[:] = given.pop("position", (0, 0, 0))
-            acquisition.read_dir[0] = acquisition.phase_dir[1] = acquisition.slice_dir[2] = 1
-            for name, value in given.items():
-                setattr(acquisition.idx, name, value)
-            file.append_acquisition(acquisition)
-    return "raw.h5"
-
-
-def rows_of(kspace, kept, **given):
-    return [(kspace[:, line], {"kspace_encode_step_1": line, **given}) for line in np.flatnonzero(kept)]
 
 
 @pytest.mark.parametrize("coils", [1, 4])

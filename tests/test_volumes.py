@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from phantoms import blobs, coil_maps, kspace_of
 from scipy import ndimage
-from support import cli, dask_cluster, nmse_db, noise, read, save, start, wait_for
+from support import cli, dask_cluster, nmse_db, noise, read, save, solved_file, start, wait_for
 
 import vamp_recon as vr
 
@@ -16,8 +16,8 @@ PSF = ndimage.gaussian_filter(np.pad([[[1.0]]], 4), (1.3, 1, 1))
 KINDS = ["radon", "cone", "mri", "convolution"]
 
 
-def volume_problem(rng, kind):
-    x, angles = blobs(rng, 36, 32, 32), np.arange(15) * 2 * np.pi / 15
+def volume_problem(rng, kind, x=None):
+    x, angles = blobs(rng, 36, 32, 32) if x is None else x, np.arange(15) * 2 * np.pi / 15
     orbit = {"angles": angles, "angle_unit": "radians"}
     if kind == "radon":
         y, operator = vr.Radon(angles, 32, slices=36).forward(x), orbit
@@ -43,6 +43,33 @@ def test_slabs_leave_no_seam(rng, kind):
     others = (0, 1) if kind == "mri" else (1, 2)
     whole, slabs = (np.sum((abs(read(path)) - x) ** 2, others) for path in ("whole.h5", "slabs.h5"))
     assert np.all(slabs < 1.5 * whole + 0.2 * whole.mean()) and slabs.sum() < 1.25 * whole.sum() < 0.04 * np.sum(x**2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_slabs_choose_where_the_sample_is_and_record_it(rng, kind):
+    x = (
+        np.pad(blobs(rng, 36, 32, 9), ((0, 0), (0, 0), (0, 23)))
+        if kind == "mri"
+        else np.pad(blobs(rng, 10, 32, 32), ((0, 26), (0, 0), (0, 0)))
+    )
+    problem, x = volume_problem(rng, kind, x)
+    cli("run", problem, "-o", "whole.h5")
+    assert "mostly error" not in cli("run", problem, "-o", "slabs.h5", "--slab", 7).stderr
+    assert nmse_db(abs(read("slabs.h5")), x) < nmse_db(abs(read("whole.h5")), x) + 1.5
+    chosen = read("slabs.h5", "candidates/outcome") == "chosen"
+    assert read("slabs.h5", "candidates/item")[chosen].tolist() == read("slabs.h5", "item").tolist()
+    assert set(read("slabs.h5", "candidates/prior")[chosen]) == {read("slabs.h5", "log/denoiser")[-1]}
+
+
+def test_slabs_share_one_camera(rng):
+    x = np.pad(300 * blobs(rng, 14, 32, 32), ((0, 22), (0, 0), (0, 0)))
+    y = 100 + 2 * rng.poisson(ndimage.convolve(x, PSF, mode="constant")) + 2 * noise(rng, x.shape)
+    operator = {"kind": "convolution", "kernel": PSF, "boundary": "open"}
+    save("a.h5", {"y": y, "nonnegative": True, "noise_model": "photons", "operator": operator})
+    cli("run", "a.h5", "-o", "out.h5", "--slab", 9)
+    (note,) = (line for line in read("out.h5", "notes").splitlines() if "gain" in line)
+    assert note.startswith("slabs 0-3: ") and float(note.split()[7]) == pytest.approx(2, rel=0.3)
+    assert nmse_db(read("out.h5"), 2 * x) < -10
 
 
 def test_slabs_give_the_same_bits_in_shards_and_on_dask_with_a_worker_killed(rng, folder):
@@ -78,6 +105,16 @@ def test_simulated_volumes_are_drawn_as_sections():
     cli("run", "a.h5", "-o", "out.h5")
     cli("plot", "out.h5", "-o", "page.png")
     assert nmse_db(read("out.h5"), read("a.h5", "x_true")) < -12
+
+
+@pytest.mark.parametrize("boundary", ["open", "periodic"])
+def test_photons_on_a_ground_of_exactly_zero(rng, boundary):
+    x, kernel = 1000 * np.pad(blobs(rng, 20, 24), 10), ndimage.gaussian_filter(np.pad([[1.0]], 6), 2.5)
+    fields = {"y": rng.poisson(ndimage.convolve(x, kernel)).astype("f4"), "nonnegative": True, "noise_model": "photons"}
+    result = solved_file(
+        save("a.h5", fields | {"operator": {"kind": "convolution", "kernel": kernel, "boundary": boundary}})
+    )
+    assert result.log["denoiser"][-1] == "rl" and nmse_db(result.x, x) < -7
 
 
 def test_the_camera_is_learned_and_the_borders_do_not_wrap(rng):

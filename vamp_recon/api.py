@@ -74,7 +74,9 @@ class Reconstructor:
         with thread_budget.budget(self._threads):
             clock = time.perf_counter()
             shared, standing = self._shared, resume
-            planner = Planner(self._prepare(problem), self.settings, self._model_of, shared.candidate if shared else None)
+            planner = Planner(
+                self._prepare(problem), self.settings, self._model_of, shared.candidate if shared else None
+            )
             for standing in Contest(planner, item, truth).iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
                     on_iteration(standing)

@@ -18,6 +18,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.units import length_in
 
 _AXES = {"T": "t", "C": "c", "Z": "z", "R": "item", "M": "item", "Q": UNNAMED, "I": UNNAMED, "S": UNNAMED}
+_DESCRIPTION = 270  # a tag
 _STEPS = {1: (1, 1), 2: (1, -1), 3: (-1, -1), 4: (-1, 1)}  # along the rows and the columns, by the Orientation tag
 
 
@@ -31,6 +32,12 @@ def _require_whole(file: tifffile.TiffFile) -> None:
         or struct.unpack(layout.offsetformat, handle.read(layout.offsetsize).ljust(layout.offsetsize, b"?"))[0]
     ):
         raise InputError(f"is cut short or damaged: only {count} of its pictures can be found")
+    # OME keeps its axes in the description, at the file's end, and a tag that points beyond that is dropped.
+    handle.seek(file.pages.first.offset)
+    (tags,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
+    codes = [struct.unpack(layout.tagformat1, handle.read(layout.tagsize)[:4])[0] for _ in range(tags)]
+    if _DESCRIPTION in codes and _DESCRIPTION not in file.pages.first.tags:
+        raise InputError("is cut short or damaged: its description cannot be read")
     if (stated := (file.imagej_metadata or {}).get("images", 0)) > sum(prod(each.shape[:-2]) for each in file.series):
         raise InputError(f"is cut short: its header tells of {stated} pictures")
 

@@ -9,6 +9,7 @@ from vamp_recon.arrays import Array, energy
 from vamp_recon.operators.layout import Layout
 
 LEAST_COUNT = 0.5  # what a count of 0 is taken as, so that it has a logarithm
+LEAST_MEAN = 0.05  # the fewest photons that are expected anywhere
 
 
 def mean_square(residual: Array, y: Array, rows: Array) -> float:
@@ -69,7 +70,7 @@ def _local_means(counts: Array, enough: float) -> Array:
 
     nearby, around = gaussian_filter(counts, 1.0), gaussian_filter(counts, 3.0)
     nearby += (around - nearby) / (1 + nearby**2)
-    return np.asarray(np.maximum(nearby + (counts - nearby) * (nearby / (nearby + enough)), 0.05))
+    return np.asarray(np.maximum(nearby + (counts - nearby) * (nearby / (nearby + enough)), LEAST_MEAN))
 
 
 def stated_noise(layout: Layout, noise_var: float | Array | None) -> tuple[float | None, Array]:

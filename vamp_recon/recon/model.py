@@ -12,7 +12,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Filtered, OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
 from vamp_recon.recon.columns import EvenColumns, with_even_columns
-from vamp_recon.recon.likelihood import Emission
+from vamp_recon.recon.likelihood import LEAST_MEAN, Emission
 from vamp_recon.recon.noise_level import NoiseLevel, freedom
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.system import System
@@ -174,7 +174,8 @@ class ModelMaker:
             holdout=None if held is None else holdout(*scan.as_measured, held),
         )
         if isinstance(likelihood, Emission) and scan.nonnegative:
-            counts = weights.astype(y.dtype), likelihood.dark_level / scale, likelihood.gain / scan.unit / scale**2
+            dark = max(likelihood.dark_level, LEAST_MEAN * likelihood.gain)  # or a ratio of counts has no bound
+            counts = weights.astype(y.dtype), dark / scale, likelihood.gain / scan.unit / scale**2
             model = replace(model, counts=counts)
         if rehearsed is None or system.fewer is None:
             return model

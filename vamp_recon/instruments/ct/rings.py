@@ -45,20 +45,21 @@ class StripeFilter:
         sides = [
             stack[:, opposed & (np.rint(turned) == side)].mean(axis=1) for side in np.unique(np.rint(turned[opposed]))
         ]
-        finer = np.concatenate([finer, np.mean(sides, axis=0)[:, None] * len(angles) ** 0.5], axis=1)
+        parts = np.stack([np.mean(sides, axis=0), stack[:, ~opposed | opposed.all()].mean(axis=1)], axis=1)
+        finer = np.concatenate([finer, parts * len(angles) ** 0.5], axis=1)
         mirrored = 2 * centre - columns
         paired = (mirrored >= 0) & (mirrored <= columns[-1])
         for octave in range(_OCTAVES):
             coarser = gaussian_filter1d(finer, 0.8 * 2**octave, axis=-1, mode="nearest")
             band, finer = np.diff(finer - coarser, 2, prepend=0, append=0), coarser
-            shared, changing = np.median(abs(band[:, 0])), np.median(abs(band[:, 1:-1]))
+            shared, changing = np.median(abs(band[:, 0])), np.median(abs(band[:, 1:-2]))
             if paired.mean() > 0.5:
-                uneven, at_the_ends = (
+                uneven, at_the_ends, between = (
                     part[:, paired] - [map_coordinates(row, [mirrored[paired]], mode="nearest") for row in part]
-                    for part in (band[:, 0], band[:, -1])
+                    for part in (band[:, 0], band[:, -2], band[:, -1])
                 )
                 size = np.median(abs(uneven))
-                shared = min(shared, size) * (np.median(at_the_ends * np.sign(uneven)) > size / 2)
+                shared = min(shared, size) * (np.median(at_the_ends * np.sign(between)) > size / 2)
             ratios.append(shared / changing if changing > 0 and len(columns) >= 16 * 2**octave else 1.0)
         # Powers of two, so that the slices of a scan mostly share one operator.
         weights = np.clip(2.0 ** -np.floor(np.log2(np.maximum(ratios, 1)) + 0.25), _LEAST_WEIGHT, 1)

@@ -29,12 +29,13 @@ def bad_columns(sinogram: Array, centre: float) -> Array:
     """
     padded = np.pad(sinogram, ((0, 0), (_NEIGHBOURS // 2,) * 2), mode="edge")
     departures = sinogram - np.median(sliding_window_view(padded, _NEIGHBOURS, axis=1), axis=-1)
-    typical, scatter = abs(np.median(departures, axis=0)), roughness(sinogram) ** 0.5
+    usual, scatter = np.median(departures, axis=0), roughness(sinogram) ** 0.5
     stuck = (np.ptp(sinogram, axis=0) == 0) & (np.median(abs(departures), axis=0) > 0)
-    suspect = typical > max(8 * scatter, 0.01 * float(np.ptp(np.median(sinogram, axis=0))))
-    steady = np.quantile(departures * np.sign(np.median(departures, axis=0)), 0.1, axis=0) > 0.25 * typical
+    suspect = abs(usual) > max(8 * scatter, 0.01 * float(np.ptp(np.median(sinogram, axis=0))))
+    steady = np.quantile(departures * np.sign(usual), 0.1, axis=0) > 0.25 * abs(usual)
     columns = np.arange(len(suspect))
-    mirrored = np.interp(2 * centre - columns, columns, np.convolve(suspect, np.ones(3), "same"), 0, 0) > 0
+    opposite = [np.interp(2 * centre - columns + step, columns, usual, 0, 0) for step in (-1, -0.5, 0, 0.5, 1)]
+    mirrored = np.max(opposite * np.sign(usual), axis=0) > 0.25 * abs(usual)
     varies = np.mean(np.ptp(sinogram, axis=0) > 0) > 0.99 * np.mean(~stuck) and not stuck.all()
     bad = (suspect & steady & ~mirrored) | (stuck & varies & (scatter > 0))
     return bad & (bad.mean() < 0.25)  # so many would be the sample's own doing

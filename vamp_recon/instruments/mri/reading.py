@@ -206,6 +206,8 @@ def nufft(context: Context) -> Reading:
         ),
         0,
     )
+    if is_series and not own and coords.ndim > 2 and y.shape[1:2] + y.shape[3:] == coords.shape[:-1]:
+        own = 1  # the items of a batch share each frame's
     layout = coords.shape[own:-1]
     Nufft(coords[(0,) * own], image)  # refuses bad coordinates before their shape is relied on
     coils = _Coils(context, layout, image, is_series)
