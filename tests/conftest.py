@@ -9,9 +9,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="of the random problems; a quality test should pass on any")
+
+
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
+def rng(request):
+    return np.random.default_rng(request.config.getoption("--seed"))
 
 
 @pytest.fixture

@@ -50,6 +50,26 @@ def test_clean_kspace_has_no_spikes_and_equal_coils_are_not_whitened(rng, name, 
         assert not prepared(replace(measured(rng, operator, x, 40), noise_var=None)).notes
 
 
+@pytest.mark.parametrize("sampling", ["full", "lines", "points", "radial"])
+@pytest.mark.parametrize("name", ["a photograph", "a full field", "tags"])
+def test_coils_that_were_compressed_are_not_whitened(rng, name, sampling):
+    operator = scanner(rng, sampling, coil_maps((64, 64), 8))
+    y = operator.layout.pack(measured(rng, operator, IMAGES[name](rng) + 0j, 40).y)
+    mixing = np.linalg.eigh(y @ y.conj().T)[1][:, 2:].conj().T
+    compressed = operator.combined(mixing)
+    assert not prepared(vr.Problem(compressed, compressed.unpack(mixing @ y))).notes
+
+
+@pytest.mark.parametrize("sampling", ["lines", "points", "radial"])
+def test_a_noisy_coil_does_not_pass_for_detail_beside_it(rng, sampling):
+    operator, x = scanner(rng, sampling, coil_maps((64, 64), 4)), picture(64, 64) + 0j
+    clean = operator.forward(x)
+    y = clean + np.array([[0.03], [0.03], [0.3], [0.03]]) * noise(rng, clean.shape, True)
+    problem = vr.Problem(operator, operator.unpack(y))
+    as_if_even = vr.reconstruct(problem, vr.Settings(corrections=("none",)))
+    assert nmse_db(vr.reconstruct(problem).x, x) < nmse_db(as_if_even.x, x) - 3
+
+
 @pytest.mark.parametrize("sampling", ["full", "lines", "radial"])
 def test_spikes_are_still_found_about_an_echo_that_is_off_centre(rng, sampling):
     operator = scanner(rng, sampling, coil_maps((64, 64)))

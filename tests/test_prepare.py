@@ -73,17 +73,17 @@ def test_order_in_words(rng, word, order):
 
 def test_a_batch_of_slices_is_whitened_once(rng, monkeypatch):
     operator = instrument(rng, "mri", (48, 48), 0.5, coils=3)
-    sigmas = np.array([0.02, 0.05, 0.15])[:, None]
+    sigmas = np.array([0.05, 0.05, 0.3])[:, None]
     clean = operator.forward(picture(48, 48) + 0j)
     y = [operator.unpack(clean + sigmas * noise(rng, clean.shape, True)) for _ in range(3)]
-    fits, eigh = [], np.linalg.eigh
-    monkeypatch.setattr(coils.np.linalg, "eigh", lambda matrix: fits.append(matrix.shape) or eigh(matrix))
+    fits, fit = [], coils.uneven_noise
+    monkeypatch.setattr(coils, "uneven_noise", lambda *given: fits.append(given) or fit(*given))
     reconstruct = vr.Reconstructor(vr.Settings(max_iter=1))
     with vr.ProblemFile(
         save("a.h5", {"y": y, "operator": {"kind": "mri", "maps": operator.maps, "mask": operator.mask}})
     ) as file:
         assert all("whitened" in reconstruct(file.problem(item), item=item).notes[0] for item in range(3))
-    assert fits.count((3, 3)) == 1
+    assert len(fits) == 1
 
 
 @pytest.mark.parametrize("kind", ["mri", "nufft"])

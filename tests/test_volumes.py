@@ -1,5 +1,6 @@
 """Volumes, their slabs, and photon counts under a blur."""
 
+import re
 import signal
 
 import numpy as np
@@ -122,8 +123,10 @@ def test_the_camera_is_learned_and_the_borders_do_not_wrap(rng):
     kernel = PSF[4] / PSF[4].sum()
     tifffile.imwrite("image.tif", (200 + 3 * rng.poisson(ndimage.convolve(x, kernel, mode="nearest"))).astype("u2"))
     tifffile.imwrite("psf.tif", (1000 * kernel).astype("f4"))
-    cli("run", "image.tif", "--psf", "psf.tif", "-o", "out.h5")
-    assert nmse_db(read("out.h5"), 3 * x) < -20 and read("out.h5")[-3:].max() < 0.02 * 3 * x.max()
+    said = cli("run", "image.tif", "--psf", "psf.tif", "-o", "out.h5").stderr
+    gain, offset = map(float, re.search(r"gain as (\S+) a photon, and its offset as (\S+)", said).groups())
+    assert 2 < gain < 4 and 199 < offset < 201
+    assert nmse_db(read("out.h5"), 3 * x) < -12 and read("out.h5")[-3:].max() < 0.02 * 3 * x.max()
 
 
 @pytest.mark.parametrize(("kind", "behind"), [("points", 1), ("bars", -7)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
-from vamp_recon.instruments.mri.coil_noise import noise_modes
+from vamp_recon.instruments.mri.coil_noise import uneven_noise
 from vamp_recon.instruments.mri.spikes import leave_out_spikes, leave_out_zeros
 from vamp_recon.instruments.noise_floor import noise_floor
 from vamp_recon.instruments.reading import Context, Reading
@@ -17,10 +17,8 @@ from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.recon.scan import Scan, Traits
 
-_OUTER_SHARE = 0.15  # of the samples, farthest from the centre of k-space, that stand for noise
 REHEARSED_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
 _FEW_COILS, _MOST_LOST = 8, 0.01  # compression stops there; and of a pixel's signal power
-_EVEN = 2  # the noisiest combination of coils over the quietest, beyond chance; less gains next to nothing
 
 
 def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invariant: bool = False) -> Traits:
@@ -57,14 +55,13 @@ def _fit_whitening(reference: Scan) -> Callable[[Scan], tuple[Scan, str] | None]
     """Whiten the coils by their covariance in outer k-space, where that is noise and not fine detail."""
     operator, y = reference.operator, reference.y
     assert isinstance(operator, CoilOperator)
-    is_outer = (operator.frequency >= np.quantile(operator.frequency, 1 - _OUTER_SHARE)) & y.any(axis=0)
-    outer, is_known = y[:, is_outer].astype(complex), reference.likelihood.variance is not None
-    if is_known or operator.maps is None or len(y) == 1 or outer.shape[1] < 16 * len(y):
+    if reference.likelihood.variance is not None or operator.maps is None or len(y) == 1:
         return lambda _: None
-    relative, modes = noise_modes(outer, operator.maps)
-    chance = ((1 + (len(y) / outer.shape[1]) ** 0.5) / (1 - (len(y) / outer.shape[1]) ** 0.5)) ** 2  # Marchenko-Pastur
-    if (span := relative[-1] / relative[0]) < _EVEN * chance:
+    measured = y.any(axis=0)
+    if (found := uneven_noise(y[:, measured], operator.frequency[measured], operator.maps)) is None:
         return lambda _: None
+    relative, modes = found
+    span = relative.max() / relative.min()
     whitener = ((modes / np.sqrt(relative)) @ modes.conj().T).astype(y.dtype)
     return _combining(operator, whitener, f"whitened the {len(y)} coils, whose noise varies {span:.3g}-fold among them")
 

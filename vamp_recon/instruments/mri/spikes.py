@@ -15,6 +15,7 @@ _OVER_MEDIAN = 60  # in power. Noise passes it about once in 10¹² samples
 _OVER_RIVAL = 8  # and over the third strongest nearby: a real peak is as wide as the object is smaller than the field
 _CENTRE = 2.5  # samples from the echo's peak, within which the image's own shading rules
 _SKIRTS = 2.5  # standard errors
+_FAINTEST_SKIRT = 1e-3  # of its peak's power
 _MOSTLY = 0.65  # of the peaks. Where more than the rest are real, the object is a lattice, and all are
 _ALONG = 12  # samples
 _ROUNDS = 4
@@ -61,7 +62,8 @@ def _has_skirts(powers: Array, mask: Array, places: tuple[Array, ...], reach: tu
     sums = np.array([np.sum(ring, axis=1, where=np.isfinite(ring)) for ring in rings])
     ambient = (sums[2] - sums[1]) / np.maximum(counts[2] - counts[1], 1)
     # The logarithm of a noise power scatters by 1.28.
-    return np.asarray(((sums[:2] - counts[:2] * ambient) > _SKIRTS * 1.28 * np.sqrt(counts[:2])).any(axis=0))
+    are_raised = ((sums[:2] - counts[:2] * ambient) > _SKIRTS * 1.28 * np.sqrt(counts[:2])).any(axis=0)
+    return np.asarray(are_raised & (rings[1].max(axis=1) > np.log(_FAINTEST_SKIRT * powers[places])))
 
 
 def _echo(powers: Array, mask: Array, axes: tuple[int, ...]) -> list[Array]:
