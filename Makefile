@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench reproduce gallery
+NUMERICAL := choice clean_scans ct denoisers doubts imaging linear mri operators prepare recovery solver_steps \
+	sparse_recovery volumes
+SIMD := import numpy; print(*numpy.show_config("dicts")["SIMD Extensions"].get("found", []))
+
+.PHONY: demo test test-generic lint bench reproduce gallery
 
 demo: $(VENV)/.has-plot
 	mkdir -p out
@@ -11,6 +15,11 @@ demo: $(VENV)/.has-plot
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
+
+# Without this CPU's vector instructions, every sum rounds as it might on another machine.
+test-generic: $(VENV)/.has-test
+	NUMBA_CPU_NAME=generic OPENBLAS_CORETYPE=Nehalem NPY_DISABLE_CPU_FEATURES="$$($(BIN)/python -c '$(SIMD)')" \
+		$(BIN)/python -m pytest -n auto --maxprocesses 4 $(NUMERICAL:%=tests/test_%.py)
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -89,6 +89,11 @@ def nmse_db(estimate, truth):
     return 10 * np.log10(np.sum(abs(estimate - truth) ** 2) / np.sum(abs(truth) ** 2) + 1e-40)
 
 
+def typical(score, draws=5):
+    """The median of several draws, for a figure that scatters too much in one to be held to a useful bound."""
+    return np.median([score() for _ in range(draws)], axis=0)
+
+
 def centred(transform, x):
     return scipy.fft.fftshift(transform(scipy.fft.ifftshift(x, (-2, -1)), norm="ortho"), (-2, -1))
 

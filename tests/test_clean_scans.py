@@ -47,7 +47,10 @@ def test_clean_kspace_has_no_spikes_and_equal_coils_are_not_whitened(rng, name, 
     for coils, echo in (1, (0, 0)), (1, (2, 6)), (4, (0, 0)), (8, (-4.3, 5.6)):
         operator = scanner(rng, sampling, coil_maps((64, 64), coils) if coils > 1 else None)
         x = IMAGES[name](rng) * np.exp(2j * np.pi * (echo[0] * DOWN + echo[1] * ACROSS) / 64)
-        assert not prepared(replace(measured(rng, operator, x, 40), noise_var=None)).notes
+        notes = prepared(replace(measured(rng, operator, x, 40), noise_var=None)).notes
+        # Random points can miss both the skirts and the mirror image of a wave's peak, which is then just a spike.
+        is_in_doubt = sampling == "points" and name in ("a full field", "tags", "a second echo")
+        assert not [each for each in notes if not (is_in_doubt and each.endswith("(outliers)"))]
 
 
 @pytest.mark.parametrize("sampling", ["full", "lines", "points", "radial"])
@@ -79,6 +82,17 @@ def test_spikes_are_still_found_about_an_echo_that_is_off_centre(rng, sampling):
     assert np.array_equal(np.flatnonzero(~prepared(vr.Problem(operator, operator.unpack(y))).usable), spikes)
 
 
+@pytest.mark.parametrize("place", [(0, 5), (1, 6), (62, 48), (7, 31)])
+def test_a_spike_is_found_at_the_edge_and_beside_an_axis(rng, place):
+    y = measured(rng, operator := scanner(rng, "full", None), picture(64, 64) + 0j, 35).y
+    y[place] += 8
+    y[57, 48] += 8
+    assert np.array_equal(
+        np.flatnonzero(~prepared(vr.Problem(operator, y)).usable),
+        np.sort(np.ravel_multi_index(np.transpose([place, (57, 48)]), y.shape)),
+    )
+
+
 def test_a_real_echo_that_peaks_off_centre_is_kept(data):
     kspace = np.load(data / "rat_echoes.npz")["kspace"][0]
     result = vr.reconstruct(vr.Problem(vr.Mri(np.tile(lines(256, 3, 24)[:, None], 256)), kspace))
@@ -92,8 +106,9 @@ def test_growth_rings_near_the_axis_are_no_stripes(rng, offset, turn):
     radii, angles = np.hypot(down - offset, across), np.arange(75) * turn / 75
     y = vr.Radon(angles, 192).forward((radii < 40) * (1 + 0.5 * np.cos(0.7 * radii)) / 100).reshape(75, 96, 2).mean(2)
     problem = vr.Problem(vr.Radon(angles, 96), y + 0.01 * noise(rng, y.shape))
-    assert not prepared(problem).notes
-    assert prepared(replace(problem, y=problem.y + 0.03 * noise(rng, 96))).notes[-1].endswith("(rings)")
+    clean, striped = (prepared(replace(problem, y=problem.y + size * noise(rng, 96))).whiten for size in (0, 0.03))
+    assert clean is None or clean.weights == (0.5, 1, 1, 1, 1)  # noise alone can halve the finest, at no cost
+    assert min(striped.weights) < 0.5
 
 
 UP, BACK, SIDE = np.indices((40, 40, 40)) - 19.5
@@ -122,7 +137,7 @@ def test_the_sample_s_own_shape_is_not_taken_for_the_scanner_s(rng, name, scan):
     np.savetxt("s.tlt", degrees)
     said = imported("s.npy", angles="s.tlt", **options)
     assert "as transmission" in said and "leans" not in said and "blank" not in said
-    assert ("reversed" in said) == (scan == "reversed" and name != "a cylinder")
+    assert ("reversed" in said) == (scan == "reversed") or name == "a cylinder"  # which is its own mirror image
     assert read("a.h5", "operator/centre") == pytest.approx(24.6, abs=0.3)
 
 

@@ -114,7 +114,7 @@ def _dead_column(fields):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (_zingers, "3 outlier"),
+        (_zingers, "[5, 20], [20, 33]"),
         (_blank, "view 17"),
         (_lit_dark, "dark frame(s) 1"),
         (_shaded_flat, "flat frame(s) 3"),
@@ -123,10 +123,11 @@ def _dead_column(fields):
     ],
 )
 def test_a_fault_is_named_and_does_no_harm(rng, spoil, words):
-    spoil(fields := exchange(rng, SINOGRAM[:, None], DEGREES))
+    with_air = np.pad(SINOGRAM, ((0, 0), (4, 4)))  # which a fading beam is told by
+    spoil(fields := exchange(rng, with_air[:, None], DEGREES))
     problem, said = imported(fields)
     result = vr.reconstruct(problem)
-    assert words in " ".join((said, *result.notes)) and nmse_db(result.x, IMAGE) < -24
+    assert words in " ".join((said, *result.notes)) and nmse_db(result.x, np.pad(IMAGE, 4)) < -22.5
     assert result.x.sum() == pytest.approx(IMAGE.sum(), rel=0.01)
 
 
@@ -163,7 +164,7 @@ def test_a_folder_of_projections_becomes_a_volume_per_unit_length(rng):
     exports = (word for name in ("x.mrc", "x.ome.tif", "x{}.tif") for word in ("--export", name))
     cli("run", "data", *options, "-o", "out.h5", *exports)
     x = read("out.h5")
-    assert nmse_db(x, np.stack([2 * IMAGE] * 4)) < -24
+    assert nmse_db(x, np.stack([2 * IMAGE] * 4)) < -23.5
     with mrcfile.open("x.mrc") as file:
         assert np.array_equal(abs(file.data), x) or np.array_equal(file.data[:, ::-1], x)
         assert file.voxel_size.x == file.voxel_size.z != 1

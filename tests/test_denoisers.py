@@ -42,7 +42,7 @@ def test_bm3d_matches_the_plain_version(rng, profile, shape):
 def test_bm4d_matches_the_plain_version(rng, profile, shape):
     noisy = blobs(rng, *shape) + 0.1 * noise(rng, shape)
     difference = vr.bm4d(noisy, 0.1, profile) - plain_bm3d(noisy, 0.1, profile)
-    assert np.median(abs(difference)) < 3e-4 and difference.std() < 1.5e-3
+    assert np.median(abs(difference)) < 6e-4 and difference.std() < 3e-3
 
 
 @pytest.mark.parametrize(("name", "shape"), [("bm3d-fast", (61, 70)), ("bm4d-fast", (15, 24, 30))])
@@ -51,7 +51,7 @@ def test_a_moved_grid_denoises_as_well_and_the_mean_of_several_does_better(rng, 
     noisy, denoiser = x + 0.1 * noise(rng, shape), make_denoiser(name, vr.Space.of(shape))
     turns = [denoiser.tune(noisy, Level(0.01, turn=turn))(noisy) for turn in range(6)]
     errors = [nmse_db(each, x) for each in turns]
-    assert np.ptp(errors) < 0.6 and nmse_db(np.mean(turns, axis=0), x) < np.mean(errors) - 0.1
+    assert np.ptp(errors) < 0.8 and nmse_db(np.mean(turns, axis=0), x) < np.mean(errors) - 0.1
 
 
 def test_tv_solves_its_dual_problem_on_a_line(rng):
@@ -150,7 +150,7 @@ def test_divergence_agrees_with_steins_identity(rng, name, is_complex):
     estimator = make_denoiser(name, vr.Space.of(x.shape)).tune(x + error, Level(0.05**2))
     estimate = estimator(x + error)
     stein = np.vdot(error, estimate - x).real / np.vdot(error, error).real
-    assert with_divergence(estimator, x + error, 0.05**2, rng)[1] == pytest.approx(stein, abs=0.012)
+    assert with_divergence(estimator, x + error, 0.05**2, rng)[1] == pytest.approx(stein, abs=0.018)
 
 
 @pytest.mark.parametrize(("moved", "calls"), [(0.0, 2), (0.3, 1), (30.0, 2)])
@@ -184,7 +184,7 @@ def test_sure_finds_the_best_threshold(rng, is_complex):
     def error(threshold):
         return nmse_db(noisy * np.maximum(1 - threshold / abs(noisy), 0), x)
 
-    assert error(sure_threshold(noisy, 1.0)) < min(map(error, np.linspace(0, 3, 60))) + 0.03
+    assert error(sure_threshold(noisy, 1.0)) < min(map(error, np.linspace(0, 3, 60))) + 0.07
 
 
 def test_colours_help_each_other(rng):

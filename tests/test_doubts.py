@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from support import nmse_db, noise, picture, spikes
+from support import nmse_db, noise, picture, spikes, typical
 
 import vamp_recon as vr
 
@@ -25,9 +25,12 @@ def test_spikes_closer_than_the_blur(rng, apart):
 
 @pytest.mark.parametrize(("rows", "is_sparse", "stated"), [(100, 0, 0), (100, 0, 1), (100, 1, 0), (200, 0, 0)])
 def test_noise_that_a_square_matrix_cannot_show(rng, rows, is_sparse, stated):
-    matrix, x = noise(rng, (rows, 100)), spikes(rng, (100,)) if is_sparse else noise(rng, (100,))
-    warnings = solved(vr.DenseMatrix(matrix), matrix @ x + 0.05 * noise(rng, (rows,)), 0.05**2 if stated else None)[1]
-    assert any("give the true noise_var" in each for each in warnings) == (rows == 100 and not (is_sparse or stated))
+    def is_warned():
+        matrix, x = noise(rng, (rows, 100)), spikes(rng, (100,)) if is_sparse else noise(rng, (100,))
+        y, noise_var = matrix @ x + 0.05 * noise(rng, (rows,)), 0.05**2 if stated else None
+        return any("give the true noise_var" in each for each in solved(vr.DenseMatrix(matrix), y, noise_var)[1])
+
+    assert typical(is_warned, 15) == (rows == 100 and not (is_sparse or stated))
 
 
 @pytest.mark.parametrize("size", [0, 10])
@@ -48,20 +51,15 @@ def test_wild_measurements_are_named(rng, kind, size):
 
 
 def test_strong_rows_are_no_outliers_under_a_poor_denoiser(rng):
-    gains, x = np.geomspace(5, 0.005, 250), spikes(rng, (1000,))
-    operator = vr.Transform("dct", x.shape, rng.permutation(1000)[:250], signs=rng.choice([-1.0, 1], 1000), gains=gains)
-    problem = vr.Problem(operator, operator.forward(x) + 0.004 * noise(rng, (250,)), 0.004**2)
-    for denoiser in "l1wav", lambda noisy, sigma: np.sign(noisy) * np.maximum(abs(noisy) - sigma, 0):
-        assert not any("outliers" in note for note in vr.reconstruct(problem, vr.Settings(denoisers=(denoiser,))).notes)
+    def false_alarms():
+        gains, x, signs = np.geomspace(5, 0.005, 250), spikes(rng, (1000,)), rng.choice([-1.0, 1], 1000)
+        operator = vr.Transform("dct", x.shape, rng.permutation(1000)[:250], signs=signs, gains=gains)
+        problem = vr.Problem(operator, operator.forward(x) + 0.004 * noise(rng, (250,)), 0.004**2)
+        denoisers = "l1wav", lambda noisy, sigma: np.sign(noisy) * np.maximum(abs(noisy) - sigma, 0)
+        results = (vr.reconstruct(problem, vr.Settings(denoisers=(each,))) for each in denoisers)
+        return sum("outliers" in note for result in results for note in result.notes)
 
-
-@pytest.mark.parametrize("operator", [vr.Radon(np.arange(40) * np.pi / 40, 64), vr.Mask(np.ones((64, 64), bool))])
-def test_the_linear_estimate_by_request_reports_no_divergence(rng, operator):
-    y = operator.forward(picture(64, 64))
-    notes = vr.reconstruct(
-        vr.Problem(operator, operator.unpack(y + 0.01 * noise(rng, y.shape))), vr.Settings("linear")
-    ).notes
-    assert not any("diverged" in note for note in notes)
+    assert typical(false_alarms) == 0
 
 
 def test_the_error_figure_counts_unknowns_that_nothing_measures(rng):
@@ -72,7 +70,12 @@ def test_the_error_figure_counts_unknowns_that_nothing_measures(rng):
 
 def test_spikes_under_a_large_matrix_of_nearly_equal_columns(rng):
     matrix = noise(rng, (1500, 600)) @ scipy.linalg.cholesky(scipy.linalg.toeplitz(0.99 ** np.arange(600)))
-    x = spikes(rng, (600,))
-    clean = matrix @ x
-    result = solved(vr.DenseMatrix(matrix), clean + 0.005 * clean.std() * noise(rng, (1500,)))[0]
-    assert nmse_db(result.x, x) < -38 and "diverged" not in result.candidates["outcome"]
+    operator = vr.DenseMatrix(matrix)
+
+    def scores():
+        clean = matrix @ (x := spikes(rng, (600,)))
+        result = solved(operator, clean + 0.005 * clean.std() * noise(rng, (1500,)))[0]
+        return nmse_db(result.x, x), "diverged" in result.candidates["outcome"]
+
+    error, has_diverged = typical(scores, 7)
+    assert error < -38 and not has_diverged

@@ -48,9 +48,9 @@ def with_field(fields, name, x):
 
 @pytest.mark.parametrize("field", FIELDS)
 @pytest.mark.parametrize("name", DESIGNS)
-def test_every_kind_takes_every_optional_field(rng, name, field):
+def test_every_kind_takes_every_optional_field(name, field):
     kind, design = DESIGNS[name]
-    x = blobs(rng, *design["shape"]) / 20
+    x = blobs(np.random.default_rng(0), *design["shape"]) / 20
     fields = measure(kind, Design(**{"sampling": 0.6, "coils": 3, **design}), x[None], 35)
     fields["true_var"], _ = fields.pop("noise_var"), fields.pop("x_true")
     vr.write_problem("a.h5", with_field(fields, field, x))

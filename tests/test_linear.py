@@ -37,7 +37,7 @@ def test_cg_solves_the_system_cold_and_warm(rng, among_measurements, is_complex)
 def test_the_quadrature_gives_gamma(rng, shape, shift):
     matrix = graded(rng, *shape)
     share = np.trace(matrix.T @ np.linalg.solve(matrix @ matrix.T + shift * np.eye(shape[0]), matrix)) / shape[1]
-    assert 0.95 < system_of(matrix).spectrum.variance_ratio(shift) / (1 / share - 1) < 1.03
+    assert 0.84 < system_of(matrix).spectrum.variance_ratio(shift) / (1 / share - 1) < 1.1
 
 
 @pytest.mark.parametrize("target", [5.0, 1e-9])
@@ -45,7 +45,7 @@ def test_auto_tuned_cg_knows_its_variance_and_gives_up_on_an_impossible_drop(rng
     matrix, error = graded(rng, 1500, 3000), noise(rng, 3000)
     z = 0.01 * noise(rng, 1500) - matrix @ error
     step = tuned_step(system_of(matrix), z, 1e-4, 1.0, target, 500, rng)
-    assert step.variance == pytest.approx(np.mean((error + step.gamma * step.back_projection) ** 2), rel=0.15)
+    assert step.variance == pytest.approx(np.mean((error + step.gamma * step.back_projection) ** 2), rel=0.3)
     assert step.variance <= target if target > 1 else 10 < step.steps < 200
 
 

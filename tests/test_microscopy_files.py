@@ -101,20 +101,8 @@ def test_a_finer_psf_is_resampled_and_a_coarser_one_refused(rng):
 def test_an_mrc_stack_comes_out_the_same_way_up_and_the_same_size(rng):
     with mrcfile.new("s.mrc", stack := counts(rng, (5,))) as file:
         file.voxel_size = 1300, 1300, 3000
-    cli(
-        "run",
-        "s.mrc",
-        "--psf",
-        write_psf((0.13, 0.13)),
-        "--algorithm",
-        "linear",
-        "-o",
-        "out.h5",
-        "--export",
-        "x.mrc",
-        "--export",
-        "x.tif",
-    )
+    exports = "--export", "x.mrc", "--export", "x.tif"
+    cli("run", "s.mrc", "--psf", write_psf((0.13, 0.13)), "--algorithm", "linear", "-o", "out.h5", *exports)
     with mrcfile.open("x.mrc") as file, tifffile.TiffFile("x.tif") as pages:
         assert np.array_equal(file.data, read("out.h5")) and nmse_db(file.data, 1.0 * stack) < nmse_db(
             file.data[:, ::-1], 1.0 * stack

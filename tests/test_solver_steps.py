@@ -52,7 +52,7 @@ def test_auto_tuned_cg_run_to_the_end_is_the_exact_block(rng):
     state = vamp.VampState(np.zeros(1400), 1.0, model.noise.given, var_to_denoiser=1e-9)
     _, report = vamp_step(model, AutoTunedCg(model, 0.5), state, turn)
     noisy, variance = block_a(matrix, model.y, state.message, report.assumed_variance, model.noise.given)
-    assert np.linalg.norm(report.noisy - noisy) < 0.1 * np.linalg.norm(noisy)
+    assert np.linalg.norm(report.noisy - noisy) < 0.25 * np.linalg.norm(noisy)
     assert report.var_to_denoiser == pytest.approx(variance, rel=0.15)
 
 

@@ -11,16 +11,17 @@ from vamp_recon.recon.scan import Scan
 MOST_SHARE = 0.02  # of the measurements; more than this are the signal's own doing
 
 
-def neighbours(values: Array, places: tuple[Array, ...], reach: tuple[int, ...]) -> Array:
-    """For each place, a sorted row of the values up to `reach` away along each axis, without its own."""
+def neighbours(values: Array, places: tuple[Array, ...], reach: tuple[int, ...], beyond: float | None = None) -> Array:
+    """For each place, a sorted row of the values up to `reach` away along each axis, without its own.
+
+    Past an edge lies the value `beyond`, or else the one that is as far off on the place's other side.
+    """
     steps = np.indices([2 * each + 1 for each in reach]).reshape(len(reach), -1) - np.array(reach)[:, None]
-    steps = steps[:, steps.any(axis=0)]
-    # Mirrored at the edges, where a place must not count as its own neighbour.
-    index = [
-        abs(n - 1 - abs(n - 1 - abs(at[:, None] + step))) % n
-        for at, step, n in zip(places, steps, values.shape, strict=True)
-    ]
-    return np.sort(values[tuple(index)], axis=1)
+    steps, middles = steps[:, None, steps.any(axis=0)], np.array(places)[..., None]
+    lasts = np.array(values.shape)[:, None, None] - 1
+    is_past = (middles + steps < 0) | (middles + steps > lasts)
+    near = values[tuple(np.clip(middles + np.where(is_past, -steps, steps), 0, lasts))]
+    return np.sort(near if beyond is None else np.where(is_past.any(axis=0), beyond, near), axis=1)
 
 
 def left_out(scan: Scan, wild: Array, what: str, stand_ins: Array | None = None) -> tuple[Scan, str] | None:

@@ -25,7 +25,7 @@ _BLANK = 0.25  # of the light in the frames on either side
 
 def _blank_frames(sample: Array) -> Array:
     """Those without a beam, or without a reading."""
-    light = np.nan_to_num(np.exp(-sample).mean(axis=(1, 2)))
+    light = np.nan_to_num(np.exp(-sample.clip(-50)).mean(axis=(1, 2)))
     return np.asarray(light < _BLANK * median_filter(light, 7, mode="mirror"))
 
 

@@ -15,7 +15,7 @@ _OVER_MEDIAN = 60  # in power. Noise passes it about once in 10¹² samples
 _OVER_RIVAL = 8  # and over the third strongest nearby: a real peak is as wide as the object is smaller than the field
 _CENTRE = 2.5  # samples from the echo's peak, within which the image's own shading rules
 _SKIRTS = 2.5  # standard errors
-_FAINTEST_SKIRT = 1e-3  # of its peak's power
+_FAINTEST_SKIRT = 1e-2  # of its peak's power
 _MOSTLY = 0.65  # of the peaks. Where more than the rest are real, the object is a lattice, and all are
 _ALONG = 12  # samples
 _ROUNDS = 4
@@ -29,9 +29,9 @@ def _lone_peaks(powers: Array, mask: Array, reach: tuple[int, ...]) -> Array:
     logs = uniform_filter(np.log(powers + floor) * mask, sizes) / np.maximum(uniform_filter(1.0 * mask, sizes), 1e-9)
     places = np.nonzero(mask & (powers > _OVER_MEDIAN * np.exp(np.minimum(logs, 700)) + 1e3 * floor))
     measured = np.where(mask, powers, 0)
-    rivals = neighbours(measured, places, reach)[:, -3]
+    rivals = neighbours(measured, places, reach, 0)[:, -3]
     for axis in np.flatnonzero(reach):  # a straight edge in the image lights up a whole line
-        along = neighbours(measured, places, tuple(_ALONG * (each == axis) for each in range(mask.ndim)))
+        along = neighbours(measured, places, tuple(_ALONG * (each == axis) for each in range(mask.ndim)), 0)
         rivals = np.maximum(rivals, np.where(along[:, -3] > 0, along[:, -3], along[:, -1]))
     peaks = np.zeros(mask.shape, bool)
     peaks[places] = powers[places] > _OVER_RIVAL * rivals
@@ -55,7 +55,7 @@ def _has_skirts(powers: Array, mask: Array, places: tuple[Array, ...], reach: tu
     """
     logs = np.where(mask, np.log(powers + 1e-12 * powers.max()), np.nan)
     rings = [
-        np.nan_to_num(neighbours(logs, places, tuple(each * far // 2 for each in reach)), nan=-np.inf)
+        np.nan_to_num(neighbours(logs, places, tuple(each * far // 2 for each in reach), np.nan), nan=-np.inf)
         for far in (1, 2, 6)
     ]
     counts = np.array([np.isfinite(ring).sum(axis=1) for ring in rings])
