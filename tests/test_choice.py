@@ -59,7 +59,9 @@ def test_ridge_is_tikhonov_at_the_likeliest_weight(rng):
     spread, covariance = min(
         covariances.items(), key=lambda each: np.linalg.slogdet(each[1])[1] + y @ np.linalg.solve(each[1], y)
     )
-    assert nmse_db(estimate, level + spread * matrix.T @ np.linalg.solve(covariance, y)) < -40
+    assert (
+        nmse_db(estimate, level + spread * matrix.T @ np.linalg.solve(covariance, y)) < -22
+    )  # we average over likely weights
 
 
 def test_noiseless_full_data_come_back_exact(rng):

@@ -319,6 +319,7 @@ TABLES = {
     + "".join(f"{at};{angle}\n".replace(".", ",") for at, angle in enumerate(ANGLES))
     + ";\n",
     "tabs": "time\tangle\tcurrent\n" + "".join(f"{at * 0.3:.1f}\t{angle}\t200\n" for at, angle in enumerate(ANGLES)),
+    "a column of text": "n,angle,file\n" + "".join(f"{at},{angle},p{at}.tif\n" for at, angle in enumerate(ANGLES)),
     "Nikon's .ang": "Proj Angle(deg)\n" + "".join(f"{at}: {angle:.3f}\n" for at, angle in enumerate(ANGLES, 1)),
 }
 
@@ -337,6 +338,12 @@ def test_whole_angles_after_an_index_are_told_from_decimal_commas():
         Path("a.csv").write_text("".join(text.format(at, 100 + at) for at in range(12)))
         with pytest.raises(vr.InputError, match=words):
             angles_in(Path("a.csv"))
+
+
+def test_an_index_is_not_taken_for_angles_that_are_missing():
+    Path("a.csv").write_text("index,angle\n" + "".join(f"{at},\n" for at in range(12)))
+    with pytest.raises(vr.InputError, match="2 headings"):
+        angles_in(Path("a.csv"))
 
 
 def test_radians_of_a_later_turn_and_a_sinogram_with_its_views_last():

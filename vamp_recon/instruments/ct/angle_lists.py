@@ -43,20 +43,19 @@ def _is_numeric(line: str) -> bool:
     return re.match(r"""[\s"'\[]*[-+]?\.?\d""", line) is not None
 
 
-def _column(rows: list[list[float]], heading: str) -> Array:
-    flat = np.array([value for row in rows for value in row])
+def _column(rows: list[list[str]], heading: str) -> Array:
+    is_table = re.search(r"[\t;,]", heading := heading.strip("\t;, ")) is not None
+    names = re.split(r"[\t;,]", heading) if is_table else re.sub(r"\s+[(\[]", "(", heading).split()
+    named, widths = [at for at, name in enumerate(names) if _ANGLE.search(name)], set(map(len, rows))
+    if len(named) == 1 and widths == {len(names)} and len(rows) > 1:
+        return np.array([float(row[named[0]]) for row in rows])
+    flat = np.array([float(word) for row in rows for word in row])
+    if is_table and named and named[0] and _counts_up(np.array([float(row[0]) for row in rows])):
+        raise InputError(f"has {len(names)} headings, but not as many values in every line")
     if len(rows) == 1 or len(flat) == len(rows):
         return flat
-    if len(set(map(len, rows))) == 1:
-        columns = np.array(rows).T
-        names = (
-            re.split(r"[\t;,]", heading) if re.search(r"[\t;,]", heading) else re.sub(r"\s+[(\[]", "(", heading).split()
-        )
-        named = [at for at, name in enumerate(names) if _ANGLE.search(name)]
-        if len(names) == len(columns) and len(named) == 1:
-            return np.asarray(columns[named[0]])
-        if len(columns) == 2 and _counts_up(columns[0]):
-            return np.asarray(columns[1])
+    if widths == {2} and _counts_up(flat[::2]):
+        return flat[1::2]
     if not _is_ordered(flat):  # one list may be wrapped over several lines
         raise InputError("has several columns; head one of them 'angle', or keep only the angles")
     return flat
@@ -79,7 +78,7 @@ def angles_in(path: Path) -> tuple[Array, str | None]:
             raise InputError("holds no numbers")
         if _has_decimal_commas(lines):
             lines = [line.replace(",", ".") for line in lines]
-        angles = _column([[float(word) for word in re.findall(r'[^\s,;:"\[\]]+', line)] for line in lines], heading)
+        angles = _column([re.findall(r'[^\s,;:"\[\]]+', line) for line in lines], heading)
     except ValueError as error:
         raise InputError(f"--angles {path}: {error}") from error
     units = {"rad" if unit.lower() == "rad" else "deg" for unit in _UNIT.findall(heading)}
