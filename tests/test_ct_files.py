@@ -120,6 +120,15 @@ def test_a_folder_with_two_nikon_settings_asks_which(rng):
         imported(".", angles="0:360")
 
 
+def test_nikon_s_own_list_of_angles_is_not_passed_over(rng):
+    source, even = nikon(rng), 5.0 * np.arange(72)
+    np.savetxt("part.ang", (340 - even + rng.normal(0, 0.02, 72)) % 360, header="Proj Angle(deg)")
+    imported(source)
+    np.savetxt("part.ang", even + 10 * (even > 100), header="Proj Angle(deg)")
+    with pytest.raises(vr.InputError, match=r"part\.ang lists other angles"):
+        imported(source)
+
+
 def tilt_series(degrees, axis_angle):
     """As IMOD has it: x and y run along the columns and the rows, and the axis is turned anticlockwise from y."""
     rows, columns = np.indices((44, 48))
@@ -193,6 +202,21 @@ def nxtomo(rng, change):
     change(scan, units)
     scan.save("raw.nx", "entry")
     return "raw.nx"
+
+
+def test_a_cone_in_nxtomo_takes_the_detector_s_own_pixel_size(rng):
+    def magnified(scan, units):
+        scan.sample.x_pixel_size = scan.sample.y_pixel_size = 25 * units.um
+
+    imported(nxtomo(rng, magnified), source_distance=300, detector_distance=600)
+    assert read("a.h5", "operator/pitch") == pytest.approx(0.05)
+
+
+def test_projections_that_are_stored_upside_down_are_read_upright(rng):
+    views = np.stack([SINOGRAM, 2 * SINOGRAM], 1).astype("f4")
+    tifffile.imwrite("s.tif", views[:, ::-1], photometric="minisblack", extratags=[(274, "H", 1, 4, False)])
+    assert "Orientation" in imported("s.tif", angles="0:180", axes=("view", "row", "column"))
+    assert np.allclose(read("a.h5", "y"), views.swapaxes(0, 1), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -274,6 +298,7 @@ def test_a_leaning_axis_is_turned_upright(lean, options):
         ([f"img_{at}" for at in np.r_[:20, 26:60]], "jump from img_19.tif to img_26.tif"),
         ([*(f"img_{at:03}" for at in range(59)), "img_180deg"], "img_180deg.tif"),
         ([f"tilt_{at}" for at in range(-30, 30)], "not named as one series"),
+        ([f"p_{at:04}_{at * 2654435761 % 2**32:08x}" for at in range(60)], None),
         ([f"scan2_{3 * at + 7}" for at in range(60)], None),
         ([f"{at:04}_{at * at + 100}ms_{at * 0.75:.2f}" for at in range(60)], None),
     ],
@@ -319,6 +344,9 @@ TABLES = {
     + "".join(f"{at};{angle}\n".replace(".", ",") for at, angle in enumerate(ANGLES))
     + ";\n",
     "tabs": "time\tangle\tcurrent\n" + "".join(f"{at * 0.3:.1f}\t{angle}\t200\n" for at, angle in enumerate(ANGLES)),
+    "whole numbers": "counts,frame,angle\n" + "".join(f"9,{at + 10},{angle}\n" for at, angle in enumerate(ANGLES)),
+    "files first": "file,angle\n" + "".join(f"p_{at}.tif,{angle}\n" for at, angle in enumerate(ANGLES)),
+    "a unit after a comma": "angle, degrees\n" + "".join(f"{angle}\n".replace(".", ",") for angle in ANGLES),
     "a column of text": "n,angle,file\n" + "".join(f"{at},{angle},p{at}.tif\n" for at, angle in enumerate(ANGLES)),
     "Nikon's .ang": "Proj Angle(deg)\n" + "".join(f"{at}: {angle:.3f}\n" for at, angle in enumerate(ANGLES, 1)),
 }
@@ -334,6 +362,8 @@ def test_whole_angles_after_an_index_are_told_from_decimal_commas():
     for text, expected in (("{0},{1}\n", 15 * np.arange(12)), ("{0},00\n", np.arange(12))):
         Path("a.csv").write_text("".join(text.format(at, 15 * at) for at in range(12)))
         assert np.array_equal(angles_in(Path("a.csv"))[0], expected)
+    Path("a.csv").write_text("angle,counts\n" + "".join(f"{3 * at},900\n" for at in range(12)))
+    assert np.array_equal(angles_in(Path("a.csv"))[0], 3 * np.arange(12))
     for text, words in (("{0},{1}\n", "decimal comma"), ("{1} 0.{0} 7\n", "several columns")):
         Path("a.csv").write_text("".join(text.format(at, 100 + at) for at in range(12)))
         with pytest.raises(vr.InputError, match=words):

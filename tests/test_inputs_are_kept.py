@@ -59,6 +59,24 @@ def test_nor_does_any_later_command(scan):
     assert contents() == before
 
 
+def test_numbered_pictures_are_kept_even_where_no_file_records_them(scan):
+    cli("run", "scan", *PLAIN, "-o", "out.h5", "--export", "tooth_20270101.tif")
+    before = contents()
+    for name in "tooth_{}.tif", "scan/img_{}.tif":
+        words = "run", ROOT / "sample_data/ct.h5", "-o", "other.h5", "--export", name, "--force"
+        assert "never replaced" in cli(*words, status=2).stderr and contents() == before
+
+
+def test_the_picture_of_a_simulation_is_kept(scan):
+    cli("simulate", "mask", "--image", "flat.tif", "--shape", "16,16", "-o", "a.h5")
+    assert "never replaced" in cli("run", "a.h5", "-o", "out.h5", "--export", "flat.tif", "--force", status=2).stderr
+
+
+def test_shards_do_not_number_their_slices_alike(scan):
+    words = "run", "scan", *PLAIN, "--batch", "--shard", "1/2", "-o", "out.h5", "--export", "x_{}.tif"
+    assert "`merge`" in cli(*words, status=2).stderr
+
+
 def test_the_source_of_an_older_result_is_kept_too():
     shutil.copy(ROOT / "tests/fixtures/result_v2.h5", "result.h5")
     Path("series.mrc").write_text("the raw scan")

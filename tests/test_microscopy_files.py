@@ -70,6 +70,16 @@ def test_times_and_channels_are_items_and_come_out_as_they_went_in(rng, axes, le
     assert ratios / np.median(ratios) == pytest.approx(np.ones_like(ratios), abs=0.03)
 
 
+@pytest.mark.parametrize("steps", [(0.13, 0.13), (0.3, 0.13, 0.13)])
+def test_each_channel_has_its_own_background(rng, steps):
+    stack = counts(rng, (2, 2, 3)) + np.array([100, 400], "u2")[:, None, None, None]
+    tifffile.imwrite("s.ome.tif", stack, photometric="minisblack", metadata={"axes": "TCZYX", **SIZES})
+    imported("s.ome.tif", psf=write_psf(steps, 3))
+    with vr.ProblemFile("a.h5") as file:
+        offsets = np.reshape([file.problem(item).photons.offset for item in range(file.items)], (2, 2, -1))
+    assert abs(offsets - [[100], [400]]).max() < 1
+
+
 def test_positions_are_items_and_series_again(rng):
     with tifffile.TiffWriter("s.ome.tif") as file:
         for position in (stack := counts(rng, (3, 2))):

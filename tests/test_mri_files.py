@@ -140,7 +140,7 @@ def test_the_images_of_a_slice_keep_the_phase_between_them(rng, form):
     elif form == "array":
         np.save("k.npy", np.stack([kspace, kspace[..., ::-1, :, :]], 1))
         imported("k.npy", axes=("echo", "item", "coil", "y", "x"))
-        assert read("a.h5", "operator/slice_index").tolist() == [0, 0, 0, 1, 1, 1]
+        assert read("a.h5", "operator/slice_index").tolist() == [0, 1] * 3 and read("a.h5", "geometry/slices") == 2
     elif form == "radial":
         kx, ky = (np.outer(each(np.arange(50) * np.pi / 50), np.arange(-32, 32) / 2) for each in (np.cos, np.sin))
         samples = [[off_grid(rng, coil, kx, ky)[:, 0] for coil in echo] for echo in coils]
@@ -151,9 +151,17 @@ def test_the_images_of_a_slice_keep_the_phase_between_them(rng, form):
         extra = "<parallelImaging><calibrationMode>interleaved</calibrationMode></parallelImaging>" * (form != counter)
         readouts = [row for at in range(3) for row in rows_of(kspace[at], lines(32, 1), **{counter: at})]
         imported(write_raw(readouts, HEAD.shape, extra=extra))
-    first, last = (solved_file(item=item).x for item in (0, 2))
+    first, last = (solved_file(item=item).x for item in (0, 4 if form == "array" else 2))
     off = np.angle(last * first.conj() * echoes[2].conj(), deg=True)[HEAD > 0.1]
     assert np.sqrt(np.mean(off**2)) < 4
+
+
+@pytest.mark.parametrize(("axis", "slices"), [(5, [0, 0]), (13, [0, 1]), (14, [0, 0]), (15, [0, 1])])
+def test_bart_s_slices_and_batches_have_maps_of_their_own(rng, axis, slices):
+    kspace = noisy(rng, kspace_of(coil_maps(HEAD.shape) * HEAD)).transpose(1, 2, 0)[:, :, None]
+    write_cfl("k", np.stack([kspace.reshape(kspace.shape + (1,) * (axis - 4))] * 2, -1))
+    imported("k.cfl")
+    assert read("a.h5", "operator/slice_index").tolist() == slices
 
 
 @pytest.mark.parametrize("shape", [(20, 16, 3), (3, 16, 20)])

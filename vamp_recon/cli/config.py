@@ -23,7 +23,7 @@ def _stored_settings(path: Path, ctx: click.Context) -> dict[str, Any]:
     from vamp_recon.files.result_file import ResultFile
 
     with ResultFile(path) as file, blaming(path):
-        ctx.meta["lacks_import_options"] = "import" not in file.settings
+        ctx.meta["lacks_import_options"] = not file.settings.get("import")
         raw = file.settings.get("import") or {"options": {}, "files": {}}
         values = {name: moved_name(text, path.resolve().parent, Path()) for name, text in raw["files"].items()}
         values |= raw["options"]

@@ -1,5 +1,6 @@
 """`vamp-recon simulate`."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -70,5 +71,6 @@ def command(kind: str, output: Path, force: bool, images: tuple[Path, ...], seed
     condition = given["condition"] or (1e4 if kind == "cg-vamp" else 1.0)
     sampling = given["sampling"] or paper_sampling or simulation.sampling
     design = Design(signals[0].shape, sampling, condition, given["coils"], given["boundary"], seed, is_series)
-    write_problem(output, measure(name, design, np.stack(signals), given["snr"]), force)
+    fields = measure(name, design, np.stack(signals), given["snr"])
+    write_problem(output, fields | {"imported_from": json.dumps(Inputs(images).record(output))}, force)
     say(f"Wrote {output}")

@@ -73,6 +73,8 @@ def files_named(path: Path) -> list[Path]:
 def require_even_numbering(paths: list[Path], mend: str) -> None:
     """Refuse files that are to be taken as evenly spaced, if their names say that they are not one whole series."""
     names = [f"{path.parent.name}/{path.stem}" for path in paths]
+    if len({_NUMBER.sub("#", name) for name in names}) > max(len(names) / 2, 2):  # a hash follows the number
+        names = [re.sub(r"(\d+).*", r"\1", path.stem) for path in paths]
     stems = [_NUMBER.sub("#", name) for name in names]
     usual = Counter(stems).most_common(1)[0][0]
     if strays := [path.name for path, stem in zip(paths, stems, strict=True) if stem != usual]:

@@ -18,3 +18,4 @@ class Planes:
     microns: Mapping[str, float] = field(default_factory=dict)  # the steps along z, y and x that are stated
     labels: tuple[str, ...] = ()  # free text in the header
     decode: Callable[[Array], Array] = lambda stored: stored
+    is_flipped: bool = False  # it is stored so, and read upright

@@ -110,4 +110,5 @@ def tiff_planes(path: Path, files: ExitStack, is_one_of_many: bool) -> Planes:
         files.callback(handle.close)
     kept = [at for at, length in enumerate(lengths) if length > 1 or (first.kind == "shaped" and len(lengths) == 1)]
     paths = [path, *(Path(handle.path) for handle in handles)]
-    return Planes(readers, tuple(lengths[at] for at in kept), tuple(axes[at] for at in kept), paths, microns)
+    lengths, axes = tuple(lengths[at] for at in kept), tuple(axes[at] for at in kept)
+    return Planes(readers, lengths, axes, paths, microns, is_flipped=orientation != 1)

@@ -113,7 +113,9 @@ class ProblemFile:
         self._flat, gain, offset = (
             root.optional(name) if self.noise_model == "photons" else None for name in ("flat", "gain", "offset")
         )
-        self._camera = Photons(None, gain.scalar() if gain else None, offset.scalar() if offset else None)
+        self._offsets = offset.vector(real=True) if offset and self.is_batch and offset.size == self.items else None
+        shared_offset = offset.scalar() if offset and self._offsets is None else None
+        self._camera = Photons(None, gain.scalar() if gain else None, shared_offset)
         self._cameras: dict[int, Photons] = {}
         if self._flat and not all(
             a in (1, b) for a, b in zip_longest(self._flat.shape[::-1], self._y.shape[::-1], fillvalue=1)
@@ -200,8 +202,9 @@ class ProblemFile:
         if self.noise_model != "photons":
             return None
         calibrate, hyperstack = instrument_of(self.kind).calibrate, self.geometry.hyperstack
+        stated = {} if self._offsets is None else {"offset": float(self._offsets[item])}
         if calibrate is None or not (self.slabs or (self.is_batch and hyperstack)):
-            return replace(self._camera, flat=flat)
+            return replace(self._camera, flat=flat, **stated)
         channels = (
             None
             if self.slabs or not hyperstack
@@ -210,7 +213,7 @@ class ProblemFile:
         if (channel := 0 if channels is None else int(channels[item])) not in self._cameras:
             items = None if channels is None else np.flatnonzero(channels == channel)
             self._cameras[channel] = calibrate(slabs.sample_of(self._y, items), self._camera)
-        return self._cameras[channel]
+        return replace(self._cameras[channel], **stated)
 
     def _cropping(self, shape: Shape) -> tuple[slice, ...]:
         """The middle of the signal's last axes, about index length // 2."""

@@ -160,6 +160,8 @@ class Request:
     def open_pictures(self, paths: list[Path]) -> Pictures:
         pictures = open_pictures(paths, self.files)
         self.also_read += pictures.planes.paths
+        if pictures.planes.is_flipped:
+            self.notes.append(f"flipped {pictures.name} as the Orientation tag says; rows and columns count after that")
         return pictures
 
     def frames(self, text: str, usual_name: str = "") -> Field:

@@ -93,7 +93,7 @@ def run_job(order: Order, stopper: Stopper, meter_for: MeterMaker) -> tuple[bool
         contents = Contents(record, items, file.is_batch)
         outline = Outline(contents.shape_for(file.signal_shape), file.space, file.geometry, file.least_itemsize)
         outputs = [output, *filter(None, [order.log_jsonl])]
-        exports = Exports(order.exports, replace(outline, is_whole=len(items) == file.items), outputs, force)
+        exports = Exports(order.exports, replace(outline, is_shard=len(items) < file.items), outputs, force)
         earlier = _own_result(output, record, force, stack) if resume and output.exists() else None
         exports.check(inputs, earlier)
         _check_log(order.log_jsonl, inputs)

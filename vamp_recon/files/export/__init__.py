@@ -60,6 +60,8 @@ class Export:
         try:
             if not count:
                 raise InputError("the result holds no items")
+            if self._by_slices and outline.is_shard:
+                raise InputError("every shard would number its slices alike; `merge` the shards, and export that")
             self._format.require(replace(outline, shape=outline.plane_shape) if self._by_slices else outline)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
@@ -80,15 +82,18 @@ class Export:
         return sorted({*self._numbered(_LEAST_DIGITS)} - {*self.targets})
 
     def check(self, force: bool, inputs: Inputs, own: Collection[Path] = ()) -> None:
-        """Refuse to harm any file, but for one of our `own`, or under `force` one that is no input."""
+        """Refuse to harm any file but one of our `own`, or under `force` one that cannot be an input."""
         if raw := next((each for each in self._numbered(1) if each in inputs), None):
             raise InputError(f"{self.path} names {raw}, which is an input, and is never replaced; choose another name")
-        if foreign := [each for each in self._stale if not pictures.is_our_picture(each)]:
+        # A problem file may not know its raw scan, so numbered pictures are ours to touch only if they say so.
+        if foreign := next((each for each in self._numbered(_LEAST_DIGITS) if not pictures.is_our_slice(each)), None):
             raise InputError(
-                f"{foreign[0]} would be taken for one of the {len(self.targets)} slices of {self.path}, and is not "
-                "marked as an export of ours; remove such files, or choose another name"
+                f"{self.path} names {foreign}, which is not marked as a slice of ours, and is never replaced; remove "
+                "such files, or choose another name"
             )
-        for each in (*self.targets, *self._stale):
+        if self._stale and not force:
+            raise InputError(f"{self._stale[0]} is left from a longer export; pass --force to remove it")
+        for each in self.targets:
             check_replaceable(each, force or each in own, inputs)
 
     def _render(self, selection: Selection, folder: Path) -> None:

@@ -16,7 +16,12 @@ class Outline:
     space: Space
     geometry: Geometry
     itemsize: int
-    is_whole: bool = True  # it is neither one item of a batch nor a shard
+    is_shard: bool = False
+    is_one_item: bool = False  # of a batch
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.is_shard or self.is_one_item)
 
     @property
     def plane_shape(self) -> Shape:

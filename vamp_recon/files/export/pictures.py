@@ -14,7 +14,8 @@ from vamp_recon.files.export.outline import Outline
 from vamp_recon.files.export.selection import Selection
 from vamp_recon.units import length_in
 
-SOFTWARE = "vamp-recon"
+_SOFTWARE = "vamp-recon"
+_SLICE_MARK = "vamp-recon, one of its numbered slices"
 _WINDOW = (0.001, 0.999)  # quantiles, so that a few wild pixels do not darken the rest
 _WINDOW_PLANES = 16
 
@@ -55,11 +56,15 @@ def _is_big(outline: Outline) -> bool:
     return bool(4 * np.prod(outline.shape, dtype=float) > 2**32 - 2**25)
 
 
+def _software(selection: Selection) -> str:
+    return _SOFTWARE if selection.plane is None else _SLICE_MARK
+
+
 def tiff(selection: Selection, path: Path) -> None:
     import tifffile
 
     outline = selection.outline
-    tags: dict[str, Any] = {"photometric": "rgb" if outline.is_rgb else "minisblack", "software": SOFTWARE}
+    tags: dict[str, Any] = {"photometric": "rgb" if outline.is_rgb else "minisblack", "software": _software(selection)}
     if (voxel := voxel_in("cm", outline)) is not None:
         tags |= {"resolution": (1 / voxel[2], 1 / voxel[1]), "resolutionunit": "CENTIMETER"}
     with tifffile.TiffWriter(path, bigtiff=_is_big(outline)) as file:
@@ -88,7 +93,7 @@ def ome_tiff(selection: Selection, path: Path) -> None:
                 shape=numbers.shape + outline.plane_shape,
                 dtype=np.float32,
                 photometric="minisblack",
-                software=SOFTWARE,
+                software=_SOFTWARE,
                 metadata=dict(metadata),
             )
 
@@ -104,19 +109,19 @@ def png(selection: Selection, path: Path) -> None:
     from PIL import Image, PngImagePlugin
 
     (low, high), texts = selection.window or robust_window(selection), PngImagePlugin.PngInfo()
-    texts.add_text("Software", SOFTWARE)
+    texts.add_text("Software", _software(selection))
     levels = np.nan_to_num(np.clip((next(_pictures(selection)).astype(float) - low) / (high - low or 1), 0, 1))
     Image.fromarray(np.round(255 * levels).astype(np.uint8)).save(path, "PNG", pnginfo=texts)
 
 
-def is_our_picture(path: Path) -> bool:
+def is_our_slice(path: Path) -> bool:
     import tifffile
     from PIL import Image
 
     with suppress(OSError, ValueError, IndexError, struct.error):
         if path.suffix.lower() == ".png":
             with Image.open(path) as image:
-                return image.info.get("Software") == SOFTWARE
+                return image.info.get("Software") == _SLICE_MARK
         with tifffile.TiffFile(path) as file:
-            return file.pages.first.software == SOFTWARE
+            return file.pages.first.software == _SLICE_MARK
     return False

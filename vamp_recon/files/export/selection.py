@@ -30,13 +30,13 @@ class Selection:
     def _all_planes(self) -> Outline:
         file, x = self.file, self.file.values("x")
         itemsize = x.dtype.itemsize // (1 + (x.dtype.kind == "c" and self.part is not None))
-        is_whole = not self._index and len(file.items) == file.settings["items"]
-        return Outline(x.shape[len(self._index) :], file.space, file.geometry, itemsize, is_whole)
+        is_shard = not self._index and len(file.items) < file.settings["items"]
+        return Outline(x.shape[len(self._index) :], file.space, file.geometry, itemsize, is_shard, bool(self._index))
 
     @property
     def outline(self) -> Outline:
         whole = self._all_planes
-        return whole if self.plane is None else replace(whole, shape=whole.plane_shape, is_whole=False)
+        return whole if self.plane is None else replace(whole, shape=whole.plane_shape, is_one_item=True)
 
     def read(self, at: int, real: bool = False) -> Array:
         field = self.file.values("x_error" if self.part == "error" else "x")

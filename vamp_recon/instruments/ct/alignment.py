@@ -15,7 +15,7 @@ from vamp_recon.instruments.ct.raw import NEGLIGIBLE, RawScan
 from vamp_recon.instruments.ct.straightening import Straightened, Straightening
 from vamp_recon.instruments.request import Request
 
-_ASTRAY = 3  # columns
+_ASTRAY = 1.2  # columns
 _UNSURE = 0.5  # columns
 _PLAINLY = 0.7  # the mismatch with the scan turning the other way, over that as it is given
 _FAINT = 0.15  # of the contrast in the strongest row

@@ -23,15 +23,18 @@ def _is_ordered(values: Array) -> bool:
     return bool((np.diff(values) > 0).all() or (np.diff(values) < 0).all())
 
 
-def _has_decimal_commas(lines: list[str]) -> bool:
-    """A line such as 3,45 may also be an index and a whole angle, which the other lines tell."""
+def _has_decimal_commas(lines: list[str], heading: str) -> bool:
+    """A line such as 3,45 may also be an index and a whole angle, which the heading or the other lines tell."""
+    names = [name for name in heading.split(",") if _ANGLE.search(name) or (name and not _UNIT.search(name))]
+    if len(names) > 1 and all(line.count(",") == len(names) - 1 and not {";", "\t"} & set(line) for line in lines):
+        return False
     words = [word for line in lines for word in re.findall(r'[^\s;:"]+', line)]
     if not all(_WITH_COMMA.fullmatch(word) or not {",", "."} & set(word) for word in words):
         return False
     if len(words) > len(lines) or not all("," in word for word in words):
         return True
     wholes, rests = zip(*(word.split(",") for word in words), strict=True)
-    if not _counts_up(np.array(wholes, float)):
+    if len(wholes) < 3 or (np.diff(np.array(wholes, float)) != 1).any():
         return True
     is_decimal = len(set(map(len, rests))) == 1
     if is_decimal == _is_ordered(np.array(rests, float)):
@@ -39,8 +42,10 @@ def _has_decimal_commas(lines: list[str]) -> bool:
     return is_decimal
 
 
-def _is_numeric(line: str) -> bool:
-    return re.match(r"""[\s"'\[]*[-+]?\.?\d""", line) is not None
+def _first_values(lines: list[str]) -> int:
+    """The first line that starts with a number; or else, as in a table of files, the first with one in a later cell."""
+    patterns = r"""^[\s"'\[]*[-+]?\.?\d""", r"""[\t;,][\s"]*[-+]?\.?\d"""
+    return next((at for each in patterns for at, line in enumerate(lines) if re.search(each, line)), len(lines))
 
 
 def _column(rows: list[list[str]], heading: str) -> Array:
@@ -68,7 +73,7 @@ def angles_in(path: Path) -> tuple[Array, str | None]:
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"--angles {path} must be a list of numbers in UTF-8 ({error})") from error
     lines = [line for line in text.splitlines() if line.strip(" \t;,")]
-    first = next((at for at, line in enumerate(lines) if _is_numeric(line)), len(lines))
+    first = _first_values(lines)
     # Nikon's _ctdata.txt has other numbers above its table's heading.
     first = max((at + 1 for at, line in enumerate(lines[:-1]) if line.startswith("Projection\t")), default=first)
     heading = lines[first - 1].lstrip("# ") if first else ""
@@ -76,7 +81,7 @@ def angles_in(path: Path) -> tuple[Array, str | None]:
     try:
         if not lines:
             raise InputError("holds no numbers")
-        if _has_decimal_commas(lines):
+        if _has_decimal_commas(lines, heading):
             lines = [line.replace(",", ".") for line in lines]
         angles = _column([re.findall(r'[^\s,;:"\[\]]+', line) for line in lines], heading)
     except ValueError as error:

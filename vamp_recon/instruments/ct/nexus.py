@@ -170,7 +170,8 @@ def read_nxtomo(entry: Group, request: Request) -> RawScan:
     ) is None:
         raise InputError(f"{entry.name}/sample/rotation_angle is missing; give the angles with --angles")
     view, centre = detector.optional("field_of_view"), detector.optional("x_rotation_axis_pixel_position")
-    holder = sample if sample and millimetres(sample.optional("x_pixel_size")) else detector
+    is_at_the_sample = sample and millimetres(sample.optional("x_pixel_size")) and not request.source_distance
+    holder = sample if sample and is_at_the_sample else detector  # a cone's pitch is the detector's own
     pitch, row_pitch = (millimetres(holder.optional(f"{axis}_pixel_size")) for axis in "xy")
     _require_still(sample, keys == _PROJECTION, pitch)
     if pitch and not request.source_distance:

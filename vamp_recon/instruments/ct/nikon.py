@@ -11,9 +11,12 @@ from vamp_recon.containers.fields import ArrayField
 from vamp_recon.containers.frames import Frames
 from vamp_recon.containers.paths import files_named, is_many, require_even_numbering
 from vamp_recon.errors import InputError, listed
+from vamp_recon.instruments.ct.angle_lists import angles_in
 from vamp_recon.instruments.ct.raw import NEGLIGIBLE, PROJECTIONS, RawScan, angles_of
 from vamp_recon.instruments.request import Request
 from vamp_recon.units import length_in
+
+_JITTER = 0.1  # degrees
 
 
 def settings_file(path: Path) -> Path | None:
@@ -64,6 +67,19 @@ def _projections(path: Path, settings: _Settings, request: Request) -> list[Path
     return paths
 
 
+def _require_even_steps(path: Path, step: float) -> None:
+    """The scanner also lists the angles that it reached, whose start and sign are not those of its settings."""
+    for each in filter(Path.is_file, (path.with_suffix(".ang"), path.with_name("_ctdata.txt"))):
+        try:
+            reached = np.unwrap(angles_in(each)[0], period=360)
+        except InputError:  # it was not asked for
+            continue
+        if abs(abs(reached - reached[0]) - abs(step) * np.arange(len(reached))).max() > max(abs(step) / 2, _JITTER):
+            raise InputError(
+                f"{each} lists other angles than AngularStep={step:g} gives; pass --angles with that file, or as A:B"
+            )
+
+
 def read_nikon(path: Path, request: Request) -> RawScan:
     """The signs are those of CIL's reader. The stage turns against our angles, and row 0 is at the top."""
     settings = _Settings(path)
@@ -96,6 +112,8 @@ def read_nikon(path: Path, request: Request) -> RawScan:
             f"{path} has ObjectTilt={tilt:g}; an axis that tilts along the beam (laminography) is not modelled"
         )
 
+    if "angles" not in request.arrays:
+        _require_even_steps(path, number("AngularStep"))
     stage = ArrayField(path.name, number("InitialAngle", 0) + number("AngularStep") * np.arange(views))
     angles = angles_of(request, stage, views, "degrees")
     assert angles is not None

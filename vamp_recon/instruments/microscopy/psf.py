@@ -8,6 +8,7 @@ from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
 
 _LEVEL = 1.25  # the brighter parts of a rim over the dimmer
+_COARSEST = 1.2  # a PSF's step over the stack's, up to which interpolation loses little
 _SAME_SIZE = 0.01  # two steps that differ by less than this share
 
 
@@ -52,7 +53,7 @@ def resampled(kernel: Array, own: Mapping[str, float], wanted: Mapping[str, floa
     for axis, name in enumerate("zyx"[-kernel.ndim :]):
         if not (name in own and name in wanted) or abs((ratio := wanted[name] / own[name]) - 1) < _SAME_SIZE:
             continue
-        if ratio < 1:
+        if ratio < 1 / _COARSEST:
             raise InputError(
                 f"--psf has a step of {own[name]:.4g} µm along {name}, which is coarser than the stack's "
                 f"{wanted[name]:.4g}; give one that is at least as fine"

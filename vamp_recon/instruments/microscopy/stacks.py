@@ -74,14 +74,17 @@ def import_from(request: Request) -> Fields | None:
     def plane(at: int) -> Array:
         return stack.part((*(places[at][name] for name in axes), slice(None), slice(None))).astype(np.float32)
 
-    if (offset := request.offset) is None:
-        some = np.unique(np.linspace(0, len(places) - 1, _SAMPLED_PLANES).astype(int))
-        offset = max(dimmest(np.array([plane(at) for at in some])), 0)
-        request.notes.append(
-            f"took the dimmest level, {offset:.4g}, as the camera's offset and the background; --offset overrides that"
-        )
     *hyperstack, depth = map(len, kept.values())
     items = prod(hyperstack) * (1 if is_volume else depth)
+    by_channel = np.arange(len(places)).reshape(-1, hyperstack[-1], depth).swapaxes(0, 1).reshape(hyperstack[-1], -1)
+    offsets = [request.offset or 0.0]
+    if request.offset is None:  # each channel has a background of its own
+        some = np.unique(np.linspace(0, by_channel.shape[1] - 1, _SAMPLED_PLANES).astype(int))
+        offsets = [max(dimmest(np.array([plane(at) for at in each[some]])), 0) for each in by_channel]
+        request.notes.append(
+            f"took the dimmest level, {', '.join(f'{each:.4g}' for each in offsets)}, as the camera's offset and the "
+            "background; --offset overrides that"
+        )
     leading = (items,) * (items > 1) + (depth,) * is_volume
     planes = ((np.unravel_index(at, leading), plane(at)) for at in range(len(places)))
 
@@ -99,7 +102,7 @@ def import_from(request: Request) -> Fields | None:
         "operator": operator | {"axes": ",".join("zyx"[-kernel.ndim :])},
         "nonnegative": True,
         "noise_model": "photons",
-        "offset": offset,
+        "offset": np.resize(np.repeat(offsets, 1 if is_volume else depth), items) if offsets[1:] else offsets[0],
         "geometry": {
             "unit": "um" if is_sized else None,
             "slice_spacing": steps.get("z") if "z" in axes else None,

@@ -12,7 +12,7 @@ from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.mri.checks import NO_3D_TRAJECTORY
 from vamp_recon.instruments.request import Request, in_order
 
-_ORDER = ("item", "echo", "t", "coil", "z", "y", "x")  # of y in a problem file, where the first two are one
+_ORDER = ("echo", "item", "t", "coil", "z", "y", "x")  # of y in a problem file, where the first two are one
 _COMPANIONS = ("maps", "mask", "coords")
 _MOST_COILS = 128
 
@@ -98,19 +98,24 @@ def read_kspace(root: Group, request: Request) -> Fields | None:
     sampled = mask and _arranged(mask.mask(), axes, "mask", *without_mask)
     space = [axis for axis in _ORDER[2:] if axis in axes and axis != "coil"]
     operator: Fields = {"kind": "mri", "axes": ",".join(space), "maps": sensitivities, "mask": sampled}
-    if "echo" in axes:
-        counts = y.shape[: 1 + ("item" in axes)]
-        for name, own in ("maps", len(set(axes) & {"coil", "z", "y", "x"})), ("mask", len(space)):
-            if (values := operator[name]) is not None and values.ndim > own and len(counts) > 1:
-                is_each_own = values.shape[:2] == counts and values.ndim > own + 1
-                operator[name] = values.reshape(-1, *values.shape[2:]) if is_each_own else values.repeat(counts[1], 0)
-        y, operator["slice_index"] = _echoes_as_items(y, counts)
-    return {"y": y, "operator": operator}
+    if "echo" not in axes:
+        return {"y": y, "operator": operator}
+    counts = y.shape[: 1 + ("item" in axes)]
+    for name, own in ("maps", len(set(axes) & {"coil", "z", "y", "x"})), ("mask", len(space)):
+        if (values := operator[name]) is not None and values.ndim > own and len(counts) > 1:
+            is_each_own = values.shape[:2] == counts and values.ndim > own + 1
+            operator[name] = np.concatenate(list(values) if is_each_own else [values] * counts[0])
+    return _echoes_as_items(y, operator, counts)
 
 
-def _echoes_as_items(y: Array, counts: Shape) -> tuple[Array, Array]:
-    """And the slice that each belongs to. `counts` are those of any slices, and of the echoes."""
-    return y.reshape(-1, *y.shape[len(counts) :]), np.arange(prod(counts)) // counts[-1]
+def _echoes_as_items(y: Array, operator: Fields, counts: Shape) -> Fields:
+    """`counts` are those of the echoes, and of any slices."""
+    slices = prod(counts[1:])
+    return {
+        "y": y.reshape(-1, *y.shape[len(counts) :]),
+        "operator": operator | {"slice_index": np.arange(prod(counts)) % slices},
+        "geometry": {"slices": slices},
+    }
 
 
 def _non_cartesian(
@@ -137,6 +142,7 @@ def _non_cartesian(
         "shape": shape,
         "mask": mask and mask.mask(),
     }
+    operator |= {"axes": "t,y,x"} if "t" in (axes or ()) else {}
     if axes and "echo" in axes:
-        y, operator["slice_index"] = _echoes_as_items(y, y.shape[: 1 + ("item" in axes)])
-    return {"y": y, "operator": operator | ({"axes": "t,y,x"} if "t" in (axes or ()) else {})}
+        return _echoes_as_items(y, operator, y.shape[: 1 + ("item" in axes)])
+    return {"y": y, "operator": operator}

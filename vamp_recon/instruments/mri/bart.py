@@ -13,7 +13,7 @@ from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.request import Request
 
-_COILS, _SETS, _TIME = 3, 4, 10
+_COILS, _SETS, _TIME, _BATCH = 3, 4, 10, 15
 
 
 def _lengths(field: Field) -> Shape:
@@ -83,7 +83,8 @@ def read_bart(path: Path, request: Request) -> Fields:
     others = [
         1 if axis < 5 or (is_series and axis == _TIME) else length for axis, length in enumerate(_lengths(stored))
     ]
-    slices = np.indices(others[::-1], sparse=True)[cfl.AXES - 1 - cfl.SLICE_AXIS]
+    places = np.indices(others[::-1], sparse=True)[::-1]
+    slices = places[cfl.SLICE_AXIS] + others[cfl.SLICE_AXIS] * places[_BATCH]  # its other axes show one slice again
     operator["slice_index"] = np.broadcast_to(slices, others[::-1]).ravel()[list(kept)] if len(kept) > 1 else None
     geometry = {
         "bart_items": others if prod(others) == len(kept) else None,
