@@ -49,7 +49,8 @@ class CoilOperator(Operator):
             raise InputError(f"/operator/maps has shape {maps.shape}, but needs (coils, *{space.shape[is_series:]})")
         if not mask.any():
             raise InputError("/operator/mask is empty: no sample is marked as measured")
-        self.mask, self.maps, self.image_shape = mask, maps, space.shape
+        self.mask, self.image_shape = mask, space.shape
+        self.maps = None if maps is None else np.ascontiguousarray(maps)  # a coil at a time is far slower otherwise
         self.measurement_shape = (1 if maps is None else len(maps), int(mask.sum()))
         has_axis = maps is not None if coil_axis is None else coil_axis
         shape = (*mask.shape[:is_series], *self.measurement_shape[:has_axis], *mask.shape[is_series:])
