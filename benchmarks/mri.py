@@ -66,7 +66,7 @@ def brain(bench: Bench) -> None:
         )
 
 
-def _line_masks() -> Iterator[tuple[str, str, Array]]:
+def line_masks() -> Iterator[tuple[str, str, Array]]:
     rng = np.random.default_rng(7)
 
     def regular(count: int, step: int, share: float = 1) -> Array:
@@ -92,7 +92,7 @@ def mri_scans(bench: Bench) -> None:
     """Each tool gets k-space and nothing else."""
     scans, ratios = np.load(data_folder() / "mri_scans.npz"), []
     regularisers = [f"{kind}:3:0:{weight}" for kind in "WT" for weight in (0.0003, 0.001, 0.003, 0.01, 0.03)]
-    for name, title, mask in _line_masks():
+    for name, title, mask in line_masks():
         kspace = scans[name]
         reference = np.linalg.norm(np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(kspace, (1, 2))), (1, 2)), axis=0)
         body = ndimage.binary_fill_holes(ndimage.gaussian_filter(reference, 2) > 0.08 * np.quantile(reference, 0.99))

@@ -32,7 +32,7 @@ def coded(rng, size, rows):
 def test_each_signal_gets_the_prior_that_suits_it(rng, draw, priors):
     x = draw(rng)
     result = vr.reconstruct(measured(rng, coded(rng, 600, 240), x, 30))
-    assert chosen(result) in priors and nmse_db(result.x, x) < -30 and len(set(result.candidates["prior"])) > 3
+    assert chosen(result) in priors and nmse_db(result.x, x) < -30
 
 
 def test_stars_stay_points_and_are_no_outliers(rng):

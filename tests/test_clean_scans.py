@@ -152,3 +152,17 @@ def test_a_noise_var_that_y_refutes_gives_way(rng, kind, sampling, design, facto
         vr.reconstruct(replace(problem, noise_var=each)) for each in (None, factor * problem.noise_var)
     )
     assert nmse_db(misstated.x, x) < nmse_db(unstated.x, x) + 1
+
+
+@pytest.mark.parametrize("place", [(31, 33), (32, 34), (33, 32)])
+def test_a_spike_beside_the_echo_is_found_among_others(rng, place):
+    x = 1.0 * (np.hypot(DOWN - DOWN.mean(), ACROSS - ACROSS.mean()) < 24)
+    y = measured(rng, operator := scanner(rng, "full", None), x + 0j, 45).y
+    y[tuple(np.transpose([place, (57, 48), (5, 20), (12, 60)]))] += 3
+    assert nmse_db(vr.reconstruct(vr.Problem(operator, y)).x, x) < -35
+
+
+def test_the_mean_of_a_field_of_points_is_no_spike(rng):
+    for _ in range(6):
+        x = (rng.random((64, 64)) < 0.03) * rng.uniform(0.5, 1.5, (64, 64))
+        assert not prepared(measured(rng, scanner(rng, "points", None), x + 0j, 40)).notes

@@ -31,6 +31,7 @@ def as_json(*words):
         (["matrix", "--shape", 5000, "--sampling", 0.5], AMP),
         (["matrix", "--shape", "96,96"], [*AMP, "--denoisers", "l1wav,bm3d"]),
         (["transform", "--shape", "128,128"], ["--denoisers", "bm3d-fast,bm3d"]),
+        (["single-pixel", "--shape", "64,64"], ["--denoisers", "bm3d-fast,bm3d"]),
     ],
 )
 def test_the_prediction_meets_the_run_without_looking_at_y(problem, options):
@@ -58,7 +59,7 @@ def test_it_says_how_many_measurements_are_needed(kind):
     assert 29.5 < 10 * np.log10(truth.max() ** 2 / np.mean((read("out.h5") - truth) ** 2)) < 31.5
 
 
-@pytest.mark.parametrize("words", [["mri"], ["radon"], ["single-pixel"], ["transform", *AMP], ["blur matrix"]])
+@pytest.mark.parametrize("words", [["mri"], ["radon"], ["transform", *AMP], ["blur matrix"]])
 def test_outside_the_theory_there_is_no_figure(words):
     if words == ["blur matrix"]:
         operator = {"kind": "matrix", "matrix": scipy.linalg.toeplitz(0.8 ** np.arange(400))[::2]}

@@ -59,5 +59,5 @@ def test_the_quarter_slope_rule():
 @pytest.mark.parametrize("rungs", range(1, 6))
 @pytest.mark.parametrize("max_iter", [1, 2, 5, 40])
 def test_every_run_ends_on_the_last_rung(rungs, max_iter):
-    assert ladder.lowest_rung(max_iter - 1, rungs, max_iter) == rungs - 1
-    assert max_iter < rungs or ladder.lowest_rung(0, rungs, max_iter) == 0
+    assert ladder.lowest_stage(max_iter - 1, rungs, max_iter) == rungs - 1
+    assert max_iter < rungs or ladder.lowest_stage(0, rungs, max_iter) == 0

@@ -11,7 +11,7 @@ from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.solvers import amp, douglas_rachford, vamp
 from vamp_recon.recon.solvers.auto_cg import AutoTunedCg
-from vamp_recon.recon.solvers.base import Turn
+from vamp_recon.recon.solvers.base import StepContext
 from vamp_recon.recon.solvers.warm_cg import WarmCg
 
 EXACTLY = Limits(2000, 1e-13)
@@ -22,7 +22,7 @@ def posed(rng, rows=40, columns=60, is_complex=False):
     matrix = noise(rng, (rows, columns), is_complex) / np.sqrt(rows)
     problem = vr.Problem(vr.DenseMatrix(matrix), matrix @ noise(rng, columns, is_complex), 0.05)
     model, gains = ModelMaker(vr.Settings())(Preparer(vr.Settings())(problem)), rng.uniform(0.1, 0.6, columns)
-    return matrix, model, gains, Turn(Denoiser("gains", lambda *_: gains.__mul__, 1.0), rng, ())
+    return matrix, model, gains, StepContext(Denoiser("gains", lambda *_: gains.__mul__, 1.0), rng, ())
 
 
 def block_a(matrix, y, message, variance, noise_var):

@@ -114,7 +114,9 @@ def test_a_smooth_signal_gets_a_prior_for_smoothness(rng, kind):
 
 def test_deconvolution_leaves_plain_vamp(rng):
     x = spikes(rng, 2000, 0.02)
-    result = vr.reconstruct(measured(rng, instrument(rng, "convolution", x.shape, 1), x, 50))
+    result = vr.reconstruct(
+        measured(rng, instrument(rng, "convolution", x.shape, 1), x, 50), vr.Settings(denoisers=("gm",))
+    )
     assert (result.log["step"][0], result.log["step"][-1]) == ("vamp", "symmetric") and nmse_db(result.x, x) < -30
 
 

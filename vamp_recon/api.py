@@ -12,13 +12,13 @@ from vamp_recon.errors import InputError
 from vamp_recon.instruments.prepare import Preparer
 from vamp_recon.instruments.registry import instrument_of
 from vamp_recon.operators.wrappers import on_numbers_like
+from vamp_recon.priors.offer import SavedCandidate, offer_for
 from vamp_recon.recon.assess import assess, candidate_table
-from vamp_recon.recon.candidates import Candidate, Verdict
-from vamp_recon.recon.contest import Contest, Standing
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import Result
+from vamp_recon.recon.selection.loop import Selection, SelectionState
 from vamp_recon.settings import Settings
 
 
@@ -26,7 +26,7 @@ from vamp_recon.settings import Settings
 class SharedChoice:
     """What was chosen on a typical part of a volume, for all of its slabs."""
 
-    candidate: Candidate  # the prior, its strength and the noise level
+    candidate: SavedCandidate  # the prior, its strength and the noise level
     tried: dict[str, Array]  # see `Result.candidates`
     notes: tuple[str, ...]
     size: float  # the root mean square of the estimate there
@@ -43,18 +43,29 @@ class Reconstructor:
         self.settings, self._threads = settings or Settings(), threads or thread_budget.available()
         self._prepare, self._model_of = Preparer(self.settings), ModelMaker(self.settings)
 
+    def _planner(self, problem: Problem) -> Planner:
+        instrument, saved = instrument_of(problem.operator.kind), self._shared.candidate if self._shared else None
+        offer = offer_for(self.settings, instrument.lineup, instrument.last_step, saved)
+        return Planner(self._prepare(problem), self.settings, self._model_of, offer)
+
     def choose(self, problem: Problem) -> SharedChoice:
         """What a run on this problem would end on."""
         with thread_budget.budget(self._threads):
-            planner = Planner(self._prepare(problem), self.settings, self._model_of)
-            standing = next(each for each in Contest(planner, 0, None).iterate() if each.is_final)
-        verdict = planner.after(standing.trials)
-        assert isinstance(verdict, Verdict)
-        x = planner.plan(verdict).model.in_own_units(standing.current.estimate)
+            planner = self._planner(problem)
+            state = next(
+                each
+                for each in Selection(planner, 0, None).iterate()
+                if each.is_final and (each.current.report or each.status != "running")
+            )
+        trials = planner.replayed(state.outcomes)[0]
+        finalist = planner.finalist(trials)
+        if trials:
+            finalist = replace(finalist, noise_var=planner.chosen(trials).outcome.noise_var or None)
+        x = planner.final_plan(trials).model.in_own_units(state.current.estimate)
         return SharedChoice(
-            verdict.finalist.varied(noise_var=verdict.winner.noise_var or None),
-            candidate_table(planner, standing.trials, verdict, 0),
-            verdict.notes,
+            SavedCandidate.of(finalist, self.settings),
+            candidate_table(planner, trials, 0),
+            planner.noise_notes(trials),
             float(np.linalg.norm(x.astype(np.result_type(x, float)))) / x.size**0.5,
         )
 
@@ -63,25 +74,23 @@ class Reconstructor:
         problem: Problem,
         truth: Array | None = None,
         item: int = 0,
-        on_iteration: Callable[[Standing], None] | None = None,
-        resume: Standing | None = None,
+        on_iteration: Callable[[SelectionState], None] | None = None,
+        resume: SelectionState | None = None,
     ) -> Result:
-        """`item` seeds the random draws. `on_iteration` gets each Standing, from which `resume` carries on."""
+        """`item` seeds the random draws. `on_iteration` gets each SelectionState, from which `resume` carries on."""
         if truth is not None:
             if truth.shape != problem.signal_shape:
                 raise InputError(f"/x_true has shape {truth.shape}, but the signal's is {problem.signal_shape}")
             truth = truth.astype(np.result_type(truth, float), copy=False)
         with thread_budget.budget(self._threads):
             clock = time.perf_counter()
-            shared, standing = self._shared, resume
-            planner = Planner(
-                self._prepare(problem), self.settings, self._model_of, shared.candidate if shared else None
-            )
-            for standing in Contest(planner, item, truth).iterate(resume, time.perf_counter() - clock):
+            shared, state = self._shared, resume
+            planner = self._planner(problem)
+            for state in Selection(planner, item, truth).iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
-                    on_iteration(standing)
-            assert standing is not None
-            result = assess(planner, standing, item, shared.size if shared else 0.0)
+                    on_iteration(state)
+            assert state is not None
+            result = assess(planner, state, item, shared.size if shared else 0.0)
         if shared:
             tried = shared.tried | {"item": np.full_like(shared.tried["item"], item)}
             result = replace(result, candidates=tried, notes=shared.notes + result.notes)

@@ -29,12 +29,14 @@ class Settings:
     strength: float = 1.0
     error_map: bool = False
     save_maps: bool = False
+    candidates: tuple[str | Callable[..., Any], ...] | None = None
 
     def __post_init__(self) -> None:
         # Every comparison is one that NaN fails.
         rules = {
             "algorithm": (self.algorithm in ALGORITHMS, ", ".join(ALGORITHMS)),
             "denoisers": (self.denoisers is None or len(self.denoisers) > 0, "at least one name"),
+            "candidates": (not isinstance(self.candidates, str), "a list of names or functions"),
             "cg_drop": (self.cg_drop is None or 0 < self.cg_drop < 1, "between 0 and 1"),
             "cg_max_iter": (self.cg_max_iter is None or self.cg_max_iter >= 1, "at least 1"),
             "max_iter": (self.max_iter >= 1, "at least 1"),
@@ -54,10 +56,24 @@ class Settings:
                 raise InputError(f"switch_at is {points}, but must be {later} iteration number(s), rising from 0")
         if self.algorithm != "cg-vamp" and self.cg_drop is not None:
             raise InputError(f"--cg-drop belongs to --algorithm cg-vamp, not to {self.algorithm}")
+        if self.candidates and (self.denoisers or self.is_plain):
+            raise InputError(
+                "--candidates joins the default choice of prior, so it cannot go with --denoisers, --cg-drop, "
+                "a schedule or another --algorithm"
+            )
         if self.algorithm == "linear" and self.denoisers not in (None, ("ridge",), ("smooth",)):
             raise InputError("--algorithm linear takes no --denoisers but ridge or smooth")
 
     @property
+    def is_plain(self) -> bool:
+        """Whether one of the papers' algorithms or schedules is to be run as it is, with no choice of prior."""
+        return self.algorithm != "cg-vamp" or bool(self.cg_drop) or self.switch_at is not None
+
+    @property
+    def named_priors(self) -> tuple[str | Callable[..., Any], ...]:
+        return self.denoisers or self.candidates or ()
+
+    @property
     def names_code(self) -> bool:
         """Whether a denoiser is the user's own."""
-        return any(callable(choice) or names_code(choice) for choice in self.denoisers or ())
+        return any(callable(choice) or names_code(choice) for choice in self.named_priors)

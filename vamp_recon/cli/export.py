@@ -15,8 +15,8 @@ from vamp_recon.cli.console import say
 @click.option("--item", type=int, help="One item of a batch.  [default: all]")
 @click.option(
     "--part",
-    type=click.Choice(["magnitude", "phase", "real", "imag", "error"]),
-    help="Of a complex estimate; or the error map.  [default: magnitude in a picture, else all of it]",
+    type=click.Choice(["magnitude", "phase", "real", "imag", "error", "inclusion"]),
+    help="Of a complex estimate; or the error map, or /inclusion.  [default: magnitude in a picture, else all]",
 )
 @click.option(
     "--window",
@@ -30,9 +30,11 @@ def command(result: Path, output: Path, force: bool, **choices: Any) -> None:
     """
     from vamp_recon.files.export import export
     from vamp_recon.files.result_file import ResultFile
+    from vamp_recon.recon.result import UNTRUSTED
 
     with ResultFile(result) as file:
         export(file, output, force, **choices)
-    if file.status == "diverged":
-        say(f"Warning: {result} holds a run that diverged or failed")
+    if file.status in UNTRUSTED:
+        fault = "does not fit y" if file.status == "misfit" else "diverged or failed"
+        say(f"Warning: {result} holds a run that {fault}")
     say(f"Wrote {output}")

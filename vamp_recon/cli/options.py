@@ -91,9 +91,9 @@ algorithm = together(
     option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True,
            help="cg-vamp is plug-and-play Douglas-Rachford for scanners; linear is SENSE, FBP, FDK or Tikhonov."),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
-           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, tv, l1wav, bm3d-fast, bm3d, "
-                "bm4d-fast, bm4d, bm4d-series, bm3d-ref, rl or module:function. A name may end in +dark, +phase or "
-                "+time.  [default: whichever predicts the data best]"),
+           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, spike-slab, tv, l1wav, "
+                "bm3d-fast, bm3d, bm4d-fast, bm4d, bm4d-series, bm3d-ref, rl or module:function. A name may end in "
+                "+dark, +phase or +time.  [default: whichever predicts the data best]"),
     option("--strength", type=float, default=1.0, metavar="S",
            help="Regularise more or less: it scales the denoiser's σ.  [default: 1]"),
     option("--cg-drop", type=float, metavar="C", help="Use the paper's auto-tuned CG, with this variance drop."),
@@ -122,6 +122,11 @@ def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int
 
 running = together(
     algorithm,
+    option(
+        "--candidates",
+        type=Several(click.STRING, "A[,B...]"),
+        help="Further priors, such as your own module:function. One is used only if it predicts the data best.",
+    ),
     option(
         "--holdout", type=float, default=0.0, metavar="F", help="Keep this share of y aside, and log holdout_error."
     ),
@@ -167,16 +172,19 @@ def read_options(given: dict[str, Any], processes: int | None = 1) -> "ReadOptio
     )
 
 
+def _priors(given: dict[str, Any], option_name: str) -> tuple[str, ...] | None:
+    names = given.get(option_name) or ()
+    code = [name for name in names if names_code(name)]
+    if code and not _was_typed(option_name):
+        raise InputError(
+            f"{code[0]} is named in a config, a result or the environment, but {_ONLY_TYPED}: type --{option_name}"
+        )
+    return tuple(name if name in code else name.lower() for name in names) or None
+
+
 def settings(given: dict[str, Any]) -> Settings:
     values = {name: given[name] for name in Settings.__dataclass_fields__ if name in given}
-    code = [name for name in given["denoisers"] or () if names_code(name)]
-    if code and not _was_typed("denoisers"):
-        raise InputError(
-            f"{code[0]} is named in a config, a result or the environment, but {_ONLY_TYPED}: type --denoisers"
-        )
-    values["denoisers"] = given["denoisers"] and tuple(
-        name if name in code else name.lower() for name in given["denoisers"]
-    )
+    values |= {name: _priors(given, name) for name in ("denoisers", "candidates")}
     values["corrections"] = tuple(name.lower() for name in given["corrections"])
     return Settings(**values)
 

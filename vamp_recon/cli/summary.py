@@ -10,6 +10,7 @@ import numpy as np
 from vamp_recon.cli.console import say, show_json
 from vamp_recon.cli.main import ITERATION_FAILED
 from vamp_recon.files.result_file import ResultFile
+from vamp_recon.recon.result import UNTRUSTED
 
 _MOST_LISTED = 10
 
@@ -24,9 +25,7 @@ def _figures(file: ResultFile) -> dict[str, Any]:
     log = file.log
     figures: dict[str, Any] = {"status": file.status, "output": str(file.path), "iterations": len(log["item"])}
     if file.is_batch:
-        failed = [
-            item for item, status in zip(file.items, file.statuses, strict=True) if status in ("diverged", "failed")
-        ]
+        failed = [item for item, status in zip(file.items, file.statuses, strict=True) if status in UNTRUSTED]
         figures["estimated_nmse_db"] = max((each for each in file.estimated_nmse_db if each == each), default=None)
         figures["priors"] = Counter(_priors(file))
         return figures | {"items": len(file.items), "item_statuses": Counter(file.statuses), "failed_items": failed}
@@ -75,4 +74,4 @@ def report(path: Path, as_json: bool) -> int:
         )
     if as_json:
         show_json(figures | {"message": problems[0] if problems else "", "notes": file.notes})
-    return ITERATION_FAILED if file.status == "diverged" else 0
+    return ITERATION_FAILED if file.status in UNTRUSTED else 0

@@ -44,6 +44,10 @@ class Mixture:
         shares, gains = self.responsibilities(values), self.variances / (self.variances + 1)
         return (gains @ shares) * values + ((1 - gains) * self.means) @ shares
 
+    def inclusion(self, values: Array) -> Array:
+        """The probability of the components that reach beyond the noise. The others cannot be told from 0."""
+        return (self.variances + abs(self.means) ** 2 > 1) @ self.responsibilities(values)
+
 
 @dataclass(frozen=True)
 class NonnegativeMixture(Mixture):
@@ -149,23 +153,33 @@ def _richer_mixture(simple: Mixture, values: Array, counts: Array) -> Mixture:
     return Mixture(fits.weights[best], fits.means[best], fits.variances[best])
 
 
-def tune_mixture(noisy: Array, level: Level, richer: bool) -> Estimator:
-    sigma = level.variance**0.5
-    values, counts = _histogram(_sample(noisy.ravel()) / sigma)
+def learn_mixture(noisy: Array, level: Level, richer: bool) -> Mixture:
+    values, counts = _histogram(_sample(noisy.ravel()) / level.variance**0.5)
     prior = _bernoulli_gaussian(values, counts, level)
-    if richer:
-        priors = [_richer_mixture(prior, values, counts)]
-        if level.nonnegative or (values.dtype.kind != "c" and values**3 @ counts > 0.5 * abs(values) ** 3 @ counts):
-            priors.append(_bernoulli_gaussian(values, counts, level, NonnegativeMixture))
-        prior = max(priors, key=lambda each: float(each.log_likelihood(values, counts)))
+    if not richer:
+        return prior
+    priors = [_richer_mixture(prior, values, counts)]
+    if level.nonnegative or (values.dtype.kind != "c" and values**3 @ counts > 0.5 * abs(values) ** 3 @ counts):
+        priors.append(_bernoulli_gaussian(values, counts, level, NonnegativeMixture))
+    return max(priors, key=lambda each: float(each.log_likelihood(values, counts)))
 
-    def estimate(noisy: Array) -> Array:
-        flat, result = noisy.ravel(), np.empty(noisy.size, noisy.dtype)
 
-        def fill(start: int) -> None:
-            result[start : start + _CHUNK] = prior.posterior_mean(flat[start : start + _CHUNK] / sigma) * sigma
+def _in_chunks(function: Estimator, values: Array, dtype: np.dtype) -> Array:
+    flat, result = values.ravel(), np.empty(values.size, dtype)
 
-        list(threads.in_order(fill, range(0, flat.size, _CHUNK)))
-        return result.reshape(noisy.shape)
+    def fill(start: int) -> None:
+        result[start : start + _CHUNK] = function(flat[start : start + _CHUNK])
 
-    return estimate
+    list(threads.in_order(fill, range(0, flat.size, _CHUNK)))
+    return result.reshape(values.shape)
+
+
+def tune_mixture(noisy: Array, level: Level, richer: bool) -> Estimator:
+    sigma, prior = level.variance**0.5, learn_mixture(noisy, level, richer)
+    return lambda values: _in_chunks(lambda some: prior.posterior_mean(some / sigma) * sigma, values, values.dtype)
+
+
+def inclusion(noisy: Array, level: Level, richer: bool) -> Array:
+    """The posterior probability that each value is not 0."""
+    sigma, prior = level.variance**0.5, learn_mixture(noisy, level, richer)
+    return _in_chunks(lambda some: prior.inclusion(some / sigma), noisy, np.dtype(np.float32))

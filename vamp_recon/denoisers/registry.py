@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from vamp_recon.arrays import Array
-from vamp_recon.denoisers.aids import AIDS, Tuner
 from vamp_recon.denoisers.base import Denoiser, Estimator, Level
+from vamp_recon.denoisers.constraints import CONSTRAINTS, Constraint, Tuner
 from vamp_recon.denoisers.gaussian import tune_ridge, tune_smooth
 from vamp_recon.denoisers.mixture import tune_mixture
 from vamp_recon.denoisers.planes import RealDenoiser, by_parts, by_planes
@@ -71,6 +71,12 @@ def _block_matching(name: str, space: Space) -> Tuner:
     return tune
 
 
+def constrained(denoiser: Denoiser, constraints: tuple[Constraint, ...], space: Space) -> Denoiser:
+    for each in constraints:
+        denoiser = Denoiser(f"{denoiser.name}+{each.name}", partial(each.wrap, denoiser.tune, space), denoiser.cost)
+    return denoiser
+
+
 def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
     """A denoiser for signals in this space, from its name or from a function f(noisy, sigma)."""
     if callable(choice) or names_code(choice):
@@ -79,12 +85,13 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
         return Denoiser(name, partial(_tune_user_function, name, function), _USER_COST)
     if choice == "rl":  # the solver of that name ends on a denoiser
         return replace(make_denoiser({1: "l1wav", 2: "bm3d", 3: "bm4d"}[len(space.grid_axes)], space), name=choice)
-    base, plus, aid = choice.rpartition("+")
-    if ((plus and aid == "time") or choice == "bm4d-series") and space.axes[0] != "t":
+    base, plus, constraint = choice.rpartition("+")
+    if ((plus and constraint == "time") or choice == "bm4d-series") and space.axes[0] != "t":
         raise InputError(f"--denoisers: {choice} needs a series, with t first in /operator/axes")
-    if plus and aid in AIDS:
-        plain = make_denoiser(base, space)
-        return Denoiser(choice, partial(AIDS[aid], plain.tune, space), plain.cost)
+    if plus and constraint in CONSTRAINTS:
+        return constrained(make_denoiser(base, space), (CONSTRAINTS[constraint],), space)
+    if choice == "spike-slab":  # its solver draws the support itself; `predict` and AMP get the same prior's denoiser
+        return replace(make_denoiser("bg", space), name=choice)
     if choice not in COSTS:
         raise InputError(f"--denoisers: no denoiser is called {choice!r}; use {', '.join(COSTS)} or module:function")
     if choice in ("bg", "gm"):

@@ -15,7 +15,7 @@ from vamp_recon.recon.ladder import quarter_slope
 from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import linear_block
-from vamp_recon.recon.solvers.base import Turn, denoise
+from vamp_recon.recon.solvers.base import StepContext, denoise
 
 _LEVEL_RATIO = 3  # between the variances of a table
 _MOST_LEVELS = 16
@@ -117,7 +117,7 @@ def _iteration_costs(
         )
 
     def denoising(denoiser: Denoiser) -> float:
-        return _seconds(lambda: denoise(model, Turn(denoiser, rng, ()), signal, variance))
+        return _seconds(lambda: denoise(model, StepContext(denoiser, rng, ()), signal, variance))
 
     operator = _seconds(linear_half)
     return [operator + denoising(denoiser) for denoiser in ladder]

@@ -10,14 +10,15 @@ from vamp_recon.errors import InputError
 from vamp_recon.evolution.channel import Channel, channel_of
 from vamp_recon.evolution.risk import measure_risk
 from vamp_recon.operators.wrappers import OnComplexSignals
+from vamp_recon.priors.catalogue import prior_named
 from vamp_recon.recon.driver import Run
-from vamp_recon.recon.model import Model, ModelMaker
+from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.plan import make_plan
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import as_columns
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.solvers.amp import AMP
-from vamp_recon.recon.solvers.base import Report, Step, Turn
+from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext
 from vamp_recon.settings import Settings
 
 _BISECTIONS = 7
@@ -41,24 +42,29 @@ class _State:
 
 
 @dataclass(frozen=True)
-class _Evolution:
+class _Evolution(Solver):
     """Stands in for a solver."""
 
-    model: Model
     channel: Channel
     signal: Array
     settings: Settings
 
-    def start(self) -> _State:
+    @property
+    def climbs_by_slope(self) -> bool:  # type: ignore[override]
+        return self.channel.is_amp
+
+    def start(self, linear: Array | None = None) -> _State:
         return _State(max(float(self.signal.var()), 1e-20))
 
-    def step(self, state: _State, turn: Turn) -> tuple[_State, Report]:
+    def step(self, state: _State, context: StepContext) -> tuple[_State, Report]:
         channel, drop = self.channel, self.settings.cg_drop
         variance = channel.variance(state.passed_on)
         if drop is not None:
             variance = max(variance, min(drop * state.variance, channel.one_step_variance(state.passed_on)))
-        risk = measure_risk(self.model, turn.denoiser, self.signal, variance, channel.is_amp, self.settings.seed)
-        step = AMP if channel.is_amp else Step("vamp", is_calibrated=True, uses_spectrum=True, wobbles=drop is not None)
+        risk = measure_risk(self.model, context.denoiser, self.signal, variance, channel.is_amp, self.settings.seed)
+        step = (
+            AMP if channel.is_amp else Step("vamp", is_calibrated=True, uses_spectrum=True, oscillates=drop is not None)
+        )
         report = Report(
             step, risk.noisy, risk.estimate, variance, risk.passed_on, risk.error, channel.noise_var, residual=0.0
         )
@@ -94,7 +100,8 @@ class Predictor:
         if noise_var is not None:
             channel = replace(channel, noise_var=max(noise_var / model.noise_unit, model.noise.least))
         evolution, settings = _Evolution(model, channel, self._signal, self._settings), self._settings
-        progress = Run(make_plan(model, settings.denoisers or (), settings, evolution), settings).to_the_end()
+        plan = make_plan(model, prior_named(settings.denoisers or ()), settings)
+        progress = Run(replace(plan, solver_for=lambda _: evolution), settings).to_the_end()
         if progress.status == "diverged":
             raise InputError(f"state evolution broke down: {progress.message}")
         errors, log = progress.state.errors, as_columns(progress.log)

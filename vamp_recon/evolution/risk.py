@@ -7,7 +7,7 @@ import numpy as np
 from vamp_recon.arrays import Array, gaussian, power
 from vamp_recon.denoisers.base import Denoiser
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solvers.base import Turn, denoise
+from vamp_recon.recon.solvers.base import StepContext, denoise
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def measure_risk(model: Model, denoiser: Denoiser, signal: Array, variance: floa
         noise = gaussian(rng, signal.shape, signal.dtype)
         noisy = signal + noise * (variance / power(noise)) ** 0.5
         # AMP's error does not depend on the divergence, so no probe is spent on it.
-        estimate, alpha = denoise(model, Turn(denoiser, rng, ()), noisy, variance, 0.0 if is_amp else None)
+        estimate, alpha = denoise(model, StepContext(denoiser, rng, ()), noisy, variance, 0.0 if is_amp else None)
         message = estimate if is_amp else (estimate - alpha * noisy) / (1 - alpha)
         errors.append((power(estimate - signal), power(message - signal)))
     error, passed_on = np.maximum(np.mean(errors, axis=0), 1e-20).tolist()

@@ -20,14 +20,13 @@ from vamp_recon.containers.source import blaming, open_source
 from vamp_recon.errors import InputError
 from vamp_recon.files.geometry import Geometry
 from vamp_recon.files.versions import check_version
-from vamp_recon.recon.result import CANDIDATE_COLUMNS, COLUMNS, Result, as_columns
+from vamp_recon.recon.result import CANDIDATE_COLUMNS, COLUMNS, STATUSES, Result, as_columns
 from vamp_recon.space import Space
 
 FORMAT_VERSION = 3
 _MOST_NOTES = 40
-_ARRAYS = ("x", "x_error", "maps")
+_ARRAYS = ("x", "x_error", "maps", "inclusion")
 _TABLES = {"log": COLUMNS, "candidates": CANDIDATE_COLUMNS}
-STATUSES = ("converged", "max-iterations", "diverged", "failed")  # from best to worst
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def write_result(
     with publishing(path, force, scratch) as temporary, writing_hdf5(temporary) as file:
         summaries, missing = [], []
         for index, result in enumerate(results):
-            summaries.append(replace(result, x=np.zeros(0), x_error=None, maps=None))
+            summaries.append(replace(result, x=np.zeros(0), x_error=None, maps=None, inclusion=None))
             if result.status == "failed":
                 missing.append(index)
                 continue
@@ -73,7 +72,8 @@ def write_result(
                 if (values := getattr(result, name)) is None:
                     continue
                 if name not in file:
-                    file.create_dataset(name, contents.shape_for(values.shape), values.dtype)
+                    blank = np.nan if name == "inclusion" else None  # for items under another prior
+                    file.create_dataset(name, contents.shape_for(values.shape), values.dtype, fillvalue=blank)
                 file[name][contents.place(index)] = values
         if "x" not in file:
             file.create_dataset("x", contents.shape_for(tuple(contents.settings["signal_shape"])), np.float32)
@@ -171,7 +171,10 @@ class ResultFile:
         with blaming(self.path):
             if (group := self._root.group(name)) is None:
                 return as_columns([], _TABLES[name])
-            names = [*_TABLES[name], *(column for column in group.names() if column not in _TABLES[name])]
+            names = [
+                *(column for column in _TABLES[name] if group.get(column) is not None),
+                *(column for column in group.names() if column not in _TABLES[name]),
+            ]
             return {column: self._column(column, group) for column in names}
 
     @cached_property
@@ -211,7 +214,7 @@ class ResultFile:
             return Inputs([self.path]) | Inputs.recalled(self.settings["inputs"], self.path)
 
     def values(self, name: str) -> Field:
-        """`x` or `x_error`, to be read in parts."""
+        """`x`, `x_error` or `inclusion`, to be read in parts."""
         return self._root.field(name)
 
     @cached_property
@@ -235,7 +238,7 @@ class ResultFile:
             return {name: column[rows] for name, column in table.items()}
 
         with blaming(self.path):
-            x, x_error, maps = (
+            x, x_error, maps, inclusion = (
                 self._root.field(name).read_stored(place) if self.has(name) else None for name in _ARRAYS
             )
         assert x is not None
@@ -250,6 +253,7 @@ class ResultFile:
             rows_of(self.candidates),
             x_error,
             maps,
+            None if inclusion is None or np.isnan(inclusion).all() else inclusion,
         )
 
 

@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vamp_recon.arrays import Array
+from vamp_recon.instruments.design import Design
+from vamp_recon.priors.catalogue import usual_lineup
 from vamp_recon.recon.likelihood import mean_square
+from vamp_recon.recon.plan import LastStep
+from vamp_recon.recon.prior import Lineup
 from vamp_recon.recon.problem import Photons
 from vamp_recon.recon.scan import Scan, Traits
+from vamp_recon.recon.survey import Survey
 
-if TYPE_CHECKING:  # they import this module
+if TYPE_CHECKING:  # they load the file libraries, which the Python API may never need
     from vamp_recon.instruments.reading import Context, Reading
     from vamp_recon.instruments.request import Request
-    from vamp_recon.instruments.simulation import Design
 
 Fields = dict[str, Any]  # of a problem file, or of its /operator group
 
@@ -36,7 +40,7 @@ class Correction:
 class Simulation:
     """`build` returns the /operator fields and the operator."""
 
-    build: Callable[["Design", np.random.Generator], tuple[Fields, Any]]
+    build: Callable[[Design, np.random.Generator], tuple[Fields, Any]]
     sampling: float
     side: int = 256
     axes: int = 2  # of the signal, by default
@@ -54,6 +58,8 @@ class Instrument:
     estimate_noise: Callable[[Any, Array], float | None] = lambda *_: None  # E|w|², from where y holds little else
     noise_in: Callable[[Array, Array, Array], float] = mean_square  # see `Gaussian`
     noise_shows: bool = False
+    lineup: Callable[[Survey], Lineup] = usual_lineup  # the priors to choose from
+    last_step: LastStep | None = None
     simulations: Mapping[str, Simulation] = field(default_factory=dict)
     import_from: Callable[["Request"], Fields | None] = lambda _: None  # None for a source that is not its own
     pose: Callable[[Scan], Scan] = lambda scan: scan  # before any correction: it may solve for another signal

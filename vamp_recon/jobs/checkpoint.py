@@ -19,12 +19,13 @@ from vamp_recon.api import SharedChoice
 from vamp_recon.arrays import Array
 from vamp_recon.containers.output import publishing
 from vamp_recon.errors import InputError, OutputError
+from vamp_recon.priors.offer import SavedCandidate
 from vamp_recon.recon.averaging import Mean
-from vamp_recon.recon.candidates import Candidate, Trial
-from vamp_recon.recon.contest import Standing
 from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.linalg.cg import Warm
 from vamp_recon.recon.result import Result
+from vamp_recon.recon.selection.loop import SelectionState
+from vamp_recon.recon.selection.rule import Outcome
 from vamp_recon.recon.solvers.amp import AmpState, WatchedState
 from vamp_recon.recon.solvers.base import Report, Step
 from vamp_recon.recon.solvers.cooling import CoolingState
@@ -32,17 +33,18 @@ from vamp_recon.recon.solvers.douglas_rachford import Split
 from vamp_recon.recon.solvers.fallback import WatchedVampState
 from vamp_recon.recon.solvers.gaussian import GaussianState
 from vamp_recon.recon.solvers.richardson_lucy import LucyState
+from vamp_recon.recon.solvers.spike_slab.sampler import Chain, SamplerState
 from vamp_recon.recon.solvers.vamp import VampState
 from vamp_recon.recon.solvers.warm_cg import WarmMemory
-from vamp_recon.recon.stopping import Stretch
+from vamp_recon.recon.stopping import History
 
 # The only classes that a saved file can name.
 _CLASSES = {
     each.__name__: each
     for each in (
-        *(Result, SharedChoice, Standing, Trial, Candidate, Progress, Report, Stretch, Mean, Step, Warm),
+        *(Result, SharedChoice, SelectionState, Outcome, SavedCandidate, Progress, Report, History, Mean, Step, Warm),
         *(AmpState, WatchedState, VampState, WatchedVampState, WarmMemory),
-        *(Split, CoolingState, GaussianState, LucyState),
+        *(Split, CoolingState, GaussianState, LucyState, SamplerState, Chain),
     )
 }
 _DIGEST_BYTES = 32
@@ -175,10 +177,10 @@ class Checkpoint:
         with np.load(io.BytesIO(stored.obj), allow_pickle=False) as arrays:  # type: ignore[arg-type]
             return _decode(json.loads(arrays["layout"].tobytes()), arrays)
 
-    def save_progress(self, item: int, progress: Standing) -> None:
+    def save_progress(self, item: int, progress: SelectionState) -> None:
         self._save(self._path("state", item), progress)
 
-    def progress(self, item: int) -> Standing | None:
+    def progress(self, item: int) -> SelectionState | None:
         return self._load(self._path("state", item))
 
     def save_choice(self, choice: SharedChoice) -> None:

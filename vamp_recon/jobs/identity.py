@@ -36,7 +36,7 @@ def _summary(values: Array) -> str:
 
 
 def _own_denoisers(settings: Settings) -> list[str]:
-    return [name for name in settings.denoisers or () if isinstance(name, str) and names_code(name)]
+    return [name for name in settings.named_priors if isinstance(name, str) and names_code(name)]
 
 
 def code_files(settings: Settings, factory: str | None) -> list[Path]:

@@ -27,8 +27,8 @@ from vamp_recon.jobs.identity import code_files, identify
 from vamp_recon.jobs.job import Job, describe, differences, fingerprint, shard_items
 from vamp_recon.jobs.runner import Runner
 from vamp_recon.jobs.settling import settle
-from vamp_recon.recon.contest import Standing
 from vamp_recon.recon.result import Result
+from vamp_recon.recon.selection.loop import SelectionState
 from vamp_recon.settings import Settings
 
 
@@ -208,7 +208,7 @@ def _sound_positions(result: ResultFile) -> dict[int, int]:
 
 
 def _solve(order: Order, job: Job, file: ProblemFile, items: list[int], stopper: Stopper, meter: Meter) -> None:
-    def watch(progress: Standing) -> None:
+    def watch(progress: SelectionState) -> None:
         for row in progress.log[-1:] if progress.has_iterated else ():
             meter.advance(f"{row['denoiser']}, variance {row['var_to_denoiser']:.3g}")
 

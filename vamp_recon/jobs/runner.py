@@ -10,13 +10,13 @@ from vamp_recon.errors import Interrupted
 from vamp_recon.jobs.executors import Pool
 from vamp_recon.jobs.job import Job
 from vamp_recon.jobs.worker import failure, solve_item
-from vamp_recon.recon.contest import Standing
+from vamp_recon.recon.selection.loop import SelectionState
 
 _SAVING_SECONDS = 1.7
 
 
 class Runner:
-    def __init__(self, job: Job, pool: Pool, watch: Callable[[Standing], None] | None = None) -> None:
+    def __init__(self, job: Job, pool: Pool, watch: Callable[[SelectionState], None] | None = None) -> None:
         """`watch` sees each iteration, and only works in this process."""
         self._job, self._pool, self._watch = job, pool, watch
         self._submitted: dict[Future[str], int] = {}

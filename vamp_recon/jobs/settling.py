@@ -7,10 +7,10 @@ from vamp_recon.denoisers.registry import make_denoiser
 from vamp_recon.files.problem_file import ProblemFile
 from vamp_recon.files.schedule import read_schedule
 from vamp_recon.instruments.prepare import Preparer, allowed_corrections
-from vamp_recon.recon.candidates import favourite, ladder_of
+from vamp_recon.priors.catalogue import default_ladder
 from vamp_recon.recon.model import ModelMaker
-from vamp_recon.recon.plan import looks_smooth
 from vamp_recon.recon.problem import Problem
+from vamp_recon.recon.survey import looks_smooth
 from vamp_recon.settings import Settings
 
 
@@ -19,7 +19,7 @@ def with_ladder(settings: Settings, file: ProblemFile, example: Problem | None =
     if settings.denoisers:
         return settings
     is_smooth = file.space.is_image or looks_smooth(ModelMaker(settings)(Preparer(settings)(example or file.problem())))
-    return replace(settings, denoisers=ladder_of(favourite(file.space, is_smooth)))
+    return replace(settings, denoisers=default_ladder(file.space, is_smooth))
 
 
 def settle(settings: Settings, file: ProblemFile, schedule: Path | None) -> Settings:
@@ -27,6 +27,6 @@ def settle(settings: Settings, file: ProblemFile, schedule: Path | None) -> Sett
     allowed_corrections(file.kind, settings.corrections)
     if schedule is not None or settings.switch_at is not None:
         settings = with_ladder(settings, file)
-    for choice in settings.denoisers or ():
+    for choice in settings.named_priors:
         make_denoiser(choice, file.space)
     return settings if schedule is None else replace(settings, switch_at=read_schedule(schedule, settings))

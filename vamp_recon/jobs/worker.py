@@ -17,8 +17,8 @@ from vamp_recon.errors import InputError
 from vamp_recon.files.problem_file import ProblemFile
 from vamp_recon.jobs.identity import Changed, InputWatch, code_digest
 from vamp_recon.jobs.job import Job
-from vamp_recon.recon.contest import Standing
 from vamp_recon.recon.result import Result, as_columns
+from vamp_recon.recon.selection.loop import SelectionState
 
 _POLL_SECONDS = 0.1
 _one_at_a_time = threading.Lock()  # the thread budget and the open problem belong to the whole process
@@ -40,13 +40,13 @@ def failure(message: str) -> Result:
     return Result(np.zeros(0), "failed", math.nan, as_columns([]), message)
 
 
-def _append_line(job: Job, standing: Standing) -> None:
+def _append_line(job: Job, state: SelectionState) -> None:
     """Each iteration of each candidate, as it ends."""
-    progress = standing.current
-    if job.log_jsonl is None or not standing.has_iterated or progress.status == "diverged":
+    progress = state.current
+    if job.log_jsonl is None or not state.has_iterated or progress.status == "diverged":
         return
-    row = progress.log[-1] | {"candidate": len(standing.trials)}
-    row |= {"score": progress.stretch.scores[-1]} if progress.stretch.scores else {}
+    row = progress.log[-1] | {"candidate": len(state.outcomes)}
+    row |= {"score": progress.history.scores[-1]} if progress.history.scores else {}
     line = {name: value if isinstance(value, str) or math.isfinite(value) else None for name, value in row.items()}
     # One appending write a line, so that workers do not interleave. The result does not depend on it.
     with suppress(OSError), job.log_jsonl.open("ab", buffering=0) as file:
@@ -62,7 +62,7 @@ def _open(job: Job) -> None:
     adopt(job, file)
 
 
-def _compute(job: Job, item: int, on_iteration: Callable[[Standing], None]) -> Result:
+def _compute(job: Job, item: int, on_iteration: Callable[[SelectionState], None]) -> Result:
     with _one_at_a_time, threads.budget(job.threads):
         if job.token not in _opened:
             _open(job)
@@ -86,7 +86,7 @@ def _keep_to_dask_limit() -> None:
             memory.grant(dask.get_worker().memory_manager.memory_limit)
 
 
-def solve_item(job: Job, item: int, watch: Callable[[Standing], None] | None = None) -> str:
+def solve_item(job: Job, item: int, watch: Callable[[SelectionState], None] | None = None) -> str:
     """Returns the item's status, or "stopped".
 
     The work runs in a second thread. This one saves its last finished iteration from time to time, and at
@@ -95,11 +95,11 @@ def solve_item(job: Job, item: int, watch: Callable[[Standing], None] | None = N
     if job.stop_file.exists():
         return "stopped"
     _keep_to_dask_limit()
-    latest: list[Standing] = []
+    latest: list[SelectionState] = []
     abandoned = threading.Event()
     outcome: Future[Result] = Future()
 
-    def on_iteration(progress: Standing) -> None:
+    def on_iteration(progress: SelectionState) -> None:
         if abandoned.is_set():
             raise _Abandoned
         latest[:] = [progress]

@@ -1,22 +1,26 @@
 """The third stage of a run: the one loop, which owns the ladder, failure, the best iterate, timing and the log."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from vamp_recon.arrays import Array, decibels, energy, power
-from vamp_recon.recon import ladder, texture
+from vamp_recon.recon import ladder
 from vamp_recon.recon.averaging import Mean
+from vamp_recon.recon.model import Model
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.result import Row
-from vamp_recon.recon.solvers.base import Diverged, Report, Turn, best_constant, judged
-from vamp_recon.recon.stopping import Stretch
+from vamp_recon.recon.solvers.base import Diverged, Handover, Report, StepContext, best_constant
+from vamp_recon.recon.solvers.linear_block import reconciled
+from vamp_recon.recon.stopping import History
 from vamp_recon.settings import Settings
 
 _RUNAWAY = 1e4  # a residual this many times the constant signal's will not come back
-_RUNG_TOLERANCE = 2  # an earlier rung need only come this close to the tolerance
+_STAGE_TOLERANCE = 2  # an earlier stage need only come this close to the tolerance
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,16 @@ class Progress:
     seconds: float = 0.0
     report: Report | None = None  # of the last iteration
     iterations: int = 0  # of its own, without those of a run that it carries on from
-    rung: int = 0
-    stretch: Stretch = field(default_factory=Stretch)
+    stage: int = 0
+    history: History = field(default_factory=History)
     log: tuple[Row, ...] = ()
     status: str = "running"
     message: str = ""
+
+    @classmethod
+    def before(cls, calls: int, seconds: float) -> "Progress":
+        """What has been spent before any run."""
+        return cls(None, Mean(np.zeros(0)), np.zeros(0), 0.0, 0.0, calls, seconds)
 
     @property
     def estimate(self) -> Array:
@@ -46,8 +55,8 @@ class Progress:
 class Run:
     """Carries out a plan. `truth` only adds columns to the log: no solver is given it.
 
-    With a `rival`, it is a rehearsal: it scores each estimate on the model's held-out measurements, and ends once
-    that score stops falling, or falls too slowly to reach the rival's.
+    On a model with held-out measurements, it scores each estimate on them, and ends once that score stops falling, or
+    falls too slowly to reach the `best_score` so far.
     """
 
     def __init__(
@@ -56,27 +65,29 @@ class Run:
         settings: Settings,
         item: int = 0,
         truth: Array | None = None,
-        rival: float | None = None,
+        best_score: float = inf,
         other_calls: int = 0,  # spent on setting up other models
     ) -> None:
         self._plan, self._model, self._settings, self._item, self._truth = plan, plan.model, settings, item, truth
-        self._rival, self._other_calls = rival, other_calls
+        self._best_score, self._other_calls = best_score, other_calls
+        self._counter = plan.model.system.counter
         self._tolerance = plan.stopping.tolerance if settings.tol is None else settings.tol
         self._constant, self._unexplained = best_constant(plan.model)
 
-    def start(self, state: Any = None) -> Progress:
-        """From the solver's own start, unless a `state` is given."""
-        constant = self._constant
-        is_constant = self._unexplained <= 1e-12 * energy(self._model.y)
-        state = None if is_constant else state or self._plan.solver.start()
-        noise_var = self._model.noise.given or 0.0
+    def start(self, linear: Array | None = None) -> Progress:
+        """`linear` is a Gaussian prior's estimate, if one is at hand."""
+        return self._at(lambda: self._plan.solver.start(linear))
+
+    def carry_on(self, last: Progress, handover: Handover) -> Progress:
+        """Start from where another plan's run ended, and add to its log."""
+        fresh = self._at(lambda: self._plan.solver.resumed(last.state, handover))
+        return replace(fresh, mean=Mean(last.estimate), noise_var=last.noise_var, report=last.report, log=last.log)
+
+    def _at(self, first_state: Callable[[], Any]) -> Progress:
+        constant, is_constant = self._constant, self._unexplained <= 1e-12 * energy(self._model.y)
+        state, noise_var = None if is_constant else first_state(), self._model.noise.given or 0.0
         progress = Progress(state, Mean(constant), constant, self._unexplained, noise_var)
         return replace(progress, status="converged") if is_constant else progress
-
-    def carry_on(self, last: Progress, state: Any) -> Progress:
-        """Start from where another plan's run ended, and add to its log."""
-        fresh = self.start(state)
-        return replace(fresh, mean=Mean(last.estimate), noise_var=last.noise_var, report=last.report, log=last.log)
 
     def to_the_end(self) -> Progress:
         progress = self.start()
@@ -92,108 +103,108 @@ class Run:
         except (Diverged, ZeroDivisionError, OverflowError) as failure:
             return self._failed(last, f"iteration {len(last.log)} failed: {failure}")
 
-    def with_texture(self, last: Progress) -> Progress:
-        """One more row for a run that has ended."""
-        assert last.report is not None
-        clock, calls = time.perf_counter(), self._model.system.calls
-        report = texture.with_texture(self._model, last.estimate, last.report)
-        spent = last.calls + self._model.system.calls - calls, last.seconds + time.perf_counter() - clock
+    def with_last_step(self, last: Progress) -> Progress | None:
+        """One more row for a run that has converged, if the instrument has a last step and that is due."""
+        step, clock, calls = self._plan.last_step, time.perf_counter(), self._counter.calls
+        if not (step and self._plan.averaging and last.report and last.status == "converged"):
+            return None
+        if (report := step(self._model, last.estimate, last.report)) is None:
+            return None
         progress = replace(
             last,
             mean=Mean(report.estimate),
             report=replace(report, estimate=last.report.estimate),
-            calls=spent[0],
-            seconds=spent[1],
+            calls=last.calls + self._counter.calls - calls,
+            seconds=last.seconds + time.perf_counter() - clock,
         )
-        return replace(progress, log=(*last.log, self._row(len(last.log), progress, report)))
+        return self._logged(progress, last.log, report)
 
     def _advance(self, last: Progress) -> Progress:
-        plan, model, settings, iteration = self._plan, self._model, self._settings, len(last.log)
-        clock, calls = time.perf_counter(), model.system.calls
-        rung = self._rung(last)
-        stretch = last.stretch if rung == last.rung else Stretch()
-        rng = np.random.default_rng([settings.seed, 4, self._item, iteration])
-        state, report = plan.solver.step(last.state, Turn(plan.ladder[rung], rng, stretch.changes, stretch.scores))
+        plan, settings, clock, calls = self._plan, self._settings, time.perf_counter(), self._counter.calls
+        model, solver, state = self._model.about(last.estimate) if last.report else self._model, plan.solver, last.state
+        if model is not self._model:
+            solver = plan.solver_for(model)
+            state = state if model.system is self._model.system else solver.for_new_operator(state)
+        stage = self._stage(last)
+        history = last.history if stage == last.stage else History()
+        rng = np.random.default_rng([settings.seed, 4, self._item, len(last.log)])
+        state, report = solver.step(state, StepContext(plan.ladder[stage], rng, history.changes, history.scores))
+        report = replace(report, estimate=model.with_mean_restored(report.estimate))
 
         change = power(report.estimate - (last.report or last).estimate)
         error_var = max(report.error_var, plan.stopping.least_error * power(report.estimate))
-        mean, is_rehearsal = Mean(report.estimate), self._rival is not None
-        if plan.averaging and not (report.step.is_calibrated or is_rehearsal):
-            mean = plan.averaging.after(last.mean if rung == last.rung else mean, report.estimate, change, error_var)
+        mean = Mean(report.estimate)
+        if plan.averaging and not (report.step.is_calibrated or model.held_out):
+            mean = plan.averaging.after(last.mean if stage == last.stage else mean, report.estimate, change, error_var)
 
-        residual, held_out = self._fit(mean.estimate, report)
+        residual, score = _fit(model, mean.estimate, report)
         if not residual <= _RUNAWAY * self._unexplained:
             raise Diverged("the estimate has run away from the measurements")
-        if last.report and last.report.step.name != report.step.name:
-            stretch = Stretch()
+        if last.report and last.report.step != report.step:
+            history = History()
         misfit = residual + 0.01 * model.system.measurements * report.noise_var
-        stretch = stretch.extended(report.var_to_denoiser, change, misfit, error_var, mean.drift, held_out)
         progress = Progress(
             state=state,
             mean=mean,
             best=mean.estimate if residual < last.least_residual else last.best,
             least_residual=min(residual, last.least_residual),
             noise_var=report.noise_var,
-            calls=last.calls + model.system.calls - calls,
-            seconds=last.seconds + time.perf_counter() - clock,
             report=replace(report, residual=residual),
             iterations=last.iterations + 1,
-            rung=rung,
-            stretch=stretch,
+            stage=stage,
+            history=history.extended(report.var_to_denoiser, change, misfit, error_var, mean.drift, score),
         )
-        return self._with_status(replace(progress, log=(*last.log, self._row(iteration, progress, report))), residual)
+        progress = self._with_status(progress, residual)
+        if progress.status in ("converged", "paused", "max-iterations") and plan.reconciles:
+            progress = replace(progress, mean=replace(mean, estimate=reconciled(model, mean.estimate, report)))
+        calls, seconds = last.calls + self._counter.calls - calls, last.seconds + time.perf_counter() - clock
+        return self._logged(replace(progress, calls=calls, seconds=seconds), last.log, report)
 
-    def _fit(self, estimate: Array, report: Report) -> tuple[float, float | None]:
-        """‖y − A x̂‖²; or in a rehearsal the score, and that as if it held for all of y."""
-        model = self._model
-        if self._rival is None or model.rehearsed is None:
-            return energy(
-                model.y - model.system.forward(estimate)
-            ) if report.residual is None else report.residual, None
-        model.system.calls += 1
-        score = model.rehearsed.score(judged(model, report))
-        return score * model.system.measurements, score
+    def _logged(self, progress: Progress, log: tuple[Row, ...], report: Report) -> Progress:
+        return replace(progress, log=(*log, self._row(len(log), progress, report)))
 
-    def _rung(self, last: Progress) -> int:
-        plan, settings, iteration, rung = self._plan, self._settings, len(last.log), last.rung
+    def _stage(self, last: Progress) -> int:
+        plan, settings, iteration, stage = self._plan, self._settings, last.iterations, last.stage
         if settings.switch_at is not None:
-            rung = sum(start <= iteration for start in settings.switch_at)
-        elif rung + 1 < len(plan.ladder):
-            if plan.climbs_by_slope:
-                costs = (plan.ladder[each].cost + self._model.system.traits.cost for each in (rung, rung + 1))
-                rung += ladder.quarter_slope(last.stretch.variances, *costs)
+            stage = sum(start <= iteration for start in settings.switch_at)
+        elif stage + 1 < len(plan.ladder):
+            if plan.solver.climbs_by_slope:
+                costs = (plan.ladder[each].cost + self._model.system.traits.cost for each in (stage, stage + 1))
+                stage += ladder.quarter_slope(last.history.variances, *costs)
             else:  # the symmetric step's variance is a working level, which is flat while the image improves
-                rung += self._has_settled(last, _RUNG_TOLERANCE * (self._tolerance or plan.stopping.tolerance))
-        return max(rung, ladder.lowest_rung(iteration, len(plan.ladder), settings.max_iter))
+                stage += self._has_settled(last, _STAGE_TOLERANCE * (self._tolerance or plan.stopping.tolerance))
+        return max(stage, ladder.lowest_stage(iteration, len(plan.ladder), settings.max_iter))
 
     def _has_settled(self, progress: Progress, tolerance: float) -> bool:
         if progress.report is None:
             return False
-        if self._rival is not None:
-            return self._plan.stopping.rehearsal.has_ended(progress.stretch, self._rival)
         step = progress.report.step
+        if self._model.held_out and not step.is_final:
+            return self._plan.stopping.validation.has_ended(progress.history, self._best_score)
         return step.is_final or (
-            not step.is_open and self._plan.stopping.has_settled(progress.stretch, tolerance, step.wobbles)
+            not step.has_more and self._plan.stopping.has_settled(progress.history, tolerance, step.oscillates)
         )
 
     def _with_status(self, progress: Progress, residual: float) -> Progress:
-        settled = progress.rung == len(self._plan.ladder) - 1 and self._has_settled(progress, self._tolerance)
-        if not settled and len(progress.log) < self._settings.max_iter:
-            return progress
+        settled = progress.stage == len(self._plan.ladder) - 1 and self._has_settled(progress, self._tolerance)
+        if not settled and progress.iterations < self._settings.max_iter:
+            return replace(progress, status="paused") if progress.iterations == self._plan.pause_after else progress
         noise = self._model.system.measurements * progress.noise_var
-        if residual > 1.5 * self._unexplained + 2 * noise and len(progress.log) > 2 and self._rival is None:
+        if residual > 1.5 * self._unexplained + 2 * noise and progress.iterations > 2 and not self._model.held_out:
             return self._failed(progress, "the estimate ended farther from the measurements than a constant signal is")
         return replace(progress, status="converged" if settled else "max-iterations")
 
     def _failed(self, progress: Progress, sign: str) -> Progress:
-        return replace(progress, mean=Mean(progress.best), status="diverged", message=f"{sign}. {self._plan.advice}")
+        return replace(
+            progress, mean=Mean(progress.best), status="diverged", message=f"{sign}. {self._plan.solver.advice}"
+        )
 
     def _row(self, iteration: int, progress: Progress, report: Report) -> Row:
         model, unit = self._model, self._model.signal_unit * self._model.signal_unit
         row: Row = {
             "item": self._item,
             "iteration": iteration,
-            "denoiser": self._plan.ladder[progress.rung].name,
+            "denoiser": self._plan.ladder[progress.stage].name,
             "step": report.step.name,
             "var_to_denoiser": report.var_to_denoiser * unit,
             "var_to_linear": report.var_to_linear * unit,
@@ -202,10 +213,17 @@ class Run:
             "operator_calls": progress.calls + self._other_calls + model.setup_calls(report.step.uses_spectrum),
             "seconds": progress.seconds,
         }
-        if model.holdout is not None:
-            row["holdout_error"] = model.holdout.error(progress.estimate)
+        if holdout := model.holdout:
+            row["holdout_error"] = self._counter.apart(lambda: holdout.error(progress.estimate))[0]
         if self._truth is not None:
             row["var_true"] = power(self._model.in_own_units(report.noisy) - self._truth)
             error = energy(self._model.in_own_units(progress.estimate) - self._truth)
             row["nmse_db"] = decibels(error / max(energy(self._truth), 1e-300))
         return row
+
+
+def _fit(model: Model, estimate: Array, report: Report) -> tuple[float, float | None]:
+    """‖y − A x̂‖²; or, with measurements held out, their score as if it held for all of y, and that score."""
+    if model.held_out:
+        return (score := model.held_out.score(estimate)) * model.system.measurements, score
+    return energy(model.y - model.system.forward(estimate)) if report.residual is None else report.residual, None

@@ -8,10 +8,9 @@ from vamp_recon.arrays import Array, gaussian, power
 from vamp_recon.denoisers.base import Level
 from vamp_recon.recon.driver import Progress, Run
 from vamp_recon.recon.linalg.cg import Limits
-from vamp_recon.recon.plan import Plan, replanned
+from vamp_recon.recon.plan import Plan, make_plan
 from vamp_recon.recon.solvers import douglas_rachford
-from vamp_recon.recon.solvers.base import Report, Turn, denoise
-from vamp_recon.recon.solvers.gaussian import ByCg, BySvd
+from vamp_recon.recon.solvers.base import Report, StepContext, denoise
 from vamp_recon.settings import Settings
 
 _MOST_BOOTSTRAPPED = 5000  # unknowns; up to here, solving again costs little
@@ -29,18 +28,18 @@ def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: f
     if report is None:
         return 0.0
     rng = np.random.default_rng([settings.seed, 5])
-    if isinstance(plan.solver, ByCg):
-        return power(plan.solver.error_sample(progress.state, rng))
+    if (sampled := plan.solver.sampled_error(progress.state, rng)) is not None:
+        return sampled
     own = report.error_var * system.unknowns / system.space.size * (_SHORTFALL if plan.averaging else 1)
     own *= model.strength / settings.strength  # the data lower it where the variance overstates the noise
     if model.column_scales is not None:  # a weak column's error counts for much, but only if its value is in doubt
         squares, slopes = model.column_scales**2, _slopes(plan, report)
         own *= float(np.mean(squares * slopes) / (np.mean(squares) * np.mean(slopes) or 1))
-    if model.rehearsal:  # under a random operator, α v(A→B) is the steadier of the two
+    if model.validation:  # under a random operator, α v(A→B) is the steadier of the two
         return max(own, held_out * power(progress.estimate) * (not system.traits.looks_random))
     if not report.step.is_calibrated and system.space.size <= _MOST_BOOTSTRAPPED and not settings.names_code:
         own = max(own, report.error_var * _shortfall(plan, progress, settings, rng))
-    return max(own, disagreement * power(progress.estimate) * (report.step.name != "linear"))
+    return max(own, disagreement * power(progress.estimate) * (not plan.prior.is_gaussian))
 
 
 def _shortfall(plan: Plan, progress: Progress, settings: Settings, rng: np.random.Generator) -> float:
@@ -57,7 +56,7 @@ def _shortfall(plan: Plan, progress: Progress, settings: Settings, rng: np.rando
         noise = gaussian(rng, model.y.shape, system.dtype) * system.rows * progress.noise_var**0.5
         y = system.forward(signal := system.confined(signal.copy())) + noise
         posed = replace(model, y=y, noise=replace(model.noise, given=progress.noise_var), holdout=None)
-        again = Run(replanned(plan, posed, settings), settings).to_the_end()
+        again = Run(make_plan(posed, plan.prior, settings), settings).to_the_end()
         is_sound = again.status != "diverged"
         errors.append(power(again.estimate - signal) / again.report.error_var if again.report and is_sound else 0.0)
     return float(np.mean(errors))
@@ -74,25 +73,22 @@ def variance_map(plan: Plan, progress: Progress, seed: int) -> Array:
     rng, system = np.random.default_rng([seed, 6]), plan.model.system
     if progress.report is None:
         return np.ones(system.shape)
-    if isinstance(plan.solver, BySvd):
-        return plan.solver.posterior()[1]
-    if isinstance(plan.solver, ByCg):
-        squares = sum(abs(plan.solver.error_sample(progress.state, rng)) ** 2 for _ in range(_UNSETTLED))
-    else:
-        squares = _scatter(plan, progress.report, rng)
-    return np.asarray(squares, float)
+    squares = plan.solver.variance_map(progress.state, rng)
+    return np.asarray(_scatter(plan, progress.report, rng) if squares is None else squares, float)
 
 
 def _scatter(plan: Plan, report: Report, rng: np.random.Generator) -> Array:
     """How far the estimate wanders when fresh noise joins the denoiser's input in each iteration."""
     model, system, variance = plan.model, plan.model.system, report.var_to_denoiser
-    split, turn = (
+    split, context = (
         douglas_rachford.Split(report.estimate, report.noisy - report.estimate),
-        Turn(plan.ladder[-1], rng, ()),
+        StepContext(plan.ladder[-1], rng, ()),
     )
 
     def shaken(noisy: Array) -> Array:
-        return denoise(model, turn, noisy + gaussian(rng, noisy.shape, noisy.dtype) * variance**0.5, variance, 0.5)[0]
+        return denoise(model, context, noisy + gaussian(rng, noisy.shape, noisy.dtype) * variance**0.5, variance, 0.5)[
+            0
+        ]
 
     sums, squares = np.zeros_like(report.estimate), np.zeros(system.shape)
     for index in range(-_UNSETTLED, _SAMPLES):

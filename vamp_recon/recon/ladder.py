@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-_FINAL_TURNS = 3  # that each later rung is left before --max-iter
+_FINAL_TURNS = 3  # that each later stage is left before --max-iter
 
 
 def quarter_slope(variances: Sequence[float], cost: float, next_cost: float) -> bool:
     """The rule of Perelli and Davies: switch once the fall per unit cost is under a quarter of the one before.
 
-    A steady geometric fall never meets that, so a rung is also left once it gains less for its cost than
+    A steady geometric fall never meets that, so a stage is also left once it gains less for its cost than
     the next would by taking a quarter off the variance.
     """
     if len(variances) < 4:  # the first fall is from a constant signal, and dwarfs every other
@@ -17,7 +17,7 @@ def quarter_slope(variances: Sequence[float], cost: float, next_cost: float) -> 
     return now < before / 4 or now < variances[-2] / 4 / next_cost
 
 
-def lowest_rung(iteration: int, rungs: int, max_iter: int) -> int:
-    """The rung that this iteration must at least be on, for the run to end on its last."""
-    turns = min(_FINAL_TURNS, max(1, max_iter // rungs))
-    return max(0, rungs - 1 - (max_iter - 1 - iteration) // turns)
+def lowest_stage(iteration: int, stages: int, max_iter: int) -> int:
+    """The stage that this iteration must at least be on, for the run to end on its last."""
+    turns = min(_FINAL_TURNS, max(1, max_iter // stages))
+    return max(0, stages - 1 - (max_iter - 1 - iteration) // turns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,8 +27,13 @@ class Gaussian:
     shows: bool = False  # the residual can be trusted to cover the model's error
     bound: float | None = None  # from the parts of y that hold little else, in the scan's units
 
-    def pseudo_data(self, y: Array) -> tuple[Array, Array]:
-        """Values and weights whose weighted squared distance from A x stands for the likelihood."""
+    is_quadratic: ClassVar[bool] = True  # its site is the same at every fit, and so is asked for only once
+
+    def site(self, y: Array, fit: Array | None = None) -> tuple[Array, Array]:
+        """Values and weights whose weighted squared distance from A x stands for the likelihood.
+
+        `fit` is A x̂ after the last iteration, or None before the first.
+        """
         return y, self.weights
 
 
@@ -39,7 +45,7 @@ class Transmission(Gaussian):
     unit: float = 1.0  # of y
     enough: float = 40  # counts, for their own logarithm to be a fair guess at the line integral
 
-    def pseudo_data(self, y: Array) -> tuple[Array, Array]:
+    def site(self, y: Array, fit: Array | None = None) -> tuple[Array, Array]:
         """The likelihood's expansion about a fit z: z + (μ − counts)/μ, with variance 1/μ, for μ = flat e^(−z)."""
         counts = self.flat * np.exp(-np.clip(y * self.unit, -30, 30))
         counts[counts <= 1.001 * LEAST_COUNT] = 0
@@ -59,7 +65,7 @@ class Emission(Gaussian):
     dark_level: float = 0.0  # the mean at which the photons' variance equals the camera's
     unit: float = 1.0  # of y
 
-    def pseudo_data(self, y: Array) -> tuple[Array, Array]:
+    def site(self, y: Array, fit: Array | None = None) -> tuple[Array, Array]:
         means = _local_means(np.maximum(y + self.dark_level, 0) / self.gain, np.inf)
         return y, self.weights / np.sqrt(means * self.gain * self.unit)
 

@@ -3,58 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
 
 import numpy as np
 
 from vamp_recon.arrays import Array, energy, is_single
-from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Filtered, OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
 from vamp_recon.recon.columns import EvenColumns, with_even_columns
+from vamp_recon.recon.holdout import Holdout, held_out_masks
 from vamp_recon.recon.likelihood import LEAST_MEAN, Emission
-from vamp_recon.recon.noise_level import NoiseLevel, freedom
+from vamp_recon.recon.noise_level import NoiseLevel, residual_dof
 from vamp_recon.recon.scan import Scan
-from vamp_recon.recon.system import System
+from vamp_recon.recon.system import CallCounter, System
 from vamp_recon.settings import Settings
 
-_REHEARSAL_SHARE = 0.1
-_LEAST_REHEARSED = 100  # held-out measurements; with fewer, their error is mostly chance
-
-
-@dataclass(frozen=True)
-class Holdout:
-    """Measurements that a solver does not fit."""
-
-    operator: Operator
-    y: Array
-    held: Array
-    scale: float  # one unit of the solver's y, in these units
-    gain: float  # of the solver's operator over this one
-    measure: Callable[[Array, Array, Array], float]  # see `Gaussian.noise_in`
-    whiten: Callable[..., Array] | None = None  # so that stripes do not drown the error
-    weights: Array | bool = True
-
-    def _misses(self, x: Array) -> Array:
-        """0 at the measurements that are not held out."""
-        x = x + 0j if self.y.dtype.kind == "c" != x.dtype.kind else x  # a real signal may give complex measurements
-        residual = (self.operator.forward(x) * (self.scale * self.gain) - self.y) * (self.held * self.weights)
-        return residual if self.whiten is None else self.whiten(residual, rows=self.held)
-
-    def error(self, x: Array) -> float:
-        """‖A x − y‖/‖y‖ over them."""
-        return (energy(self._misses(x).astype(complex)) / max(energy(self.y[self.held].astype(complex)), 1e-300)) ** 0.5
-
-    def misses(self, x: Array) -> Array:
-        """In the solver's units."""
-        return self._misses(x)[self.held].astype(np.result_type(self.y, float)) / self.scale
-
-    def score(self, x: Array) -> float:
-        """The mean miss, squared. Beside `error`, it is less ruled by a few sharp edges."""
-        return float(abs(self.misses(x)).mean()) ** 2
-
-    def noise_in(self, x: Array) -> float:
-        return self.measure(self._misses(x) / self.scale, self.y, self.held)
+_RESTART = 4  # over the power of the largest misses
 
 
 @dataclass(frozen=True)
@@ -71,8 +34,10 @@ class Model:
     notes: tuple[str, ...]
     strength: float  # scales the denoiser's σ
     holdout: Holdout | None = None
-    rehearsal: "Model | None" = None  # the same with a share held out, on which to judge priors and noise levels
-    rehearsed: Holdout | None = None  # in a rehearsal, that share
+    validation: "Model | None" = None  # the same with a share held out, on which to score priors and noise levels
+    held_out: Holdout | None = None  # in such a model, that share
+    along_mean: complex = 0.0  # uᴴy, where the system has a `CommonMean`
+    site: Callable[[Array], tuple[System, Array, complex]] | None = None  # `system`, `y` and that, about an estimate
     counts: tuple[Array, float, float] | None = (
         None  # of photons: each one's weight, the dark level, and the noise variance
     )
@@ -80,6 +45,23 @@ class Model:
     @property
     def is_image(self) -> bool:
         return self.system.space.is_image
+
+    def about(self, estimate: Array) -> "Model":
+        """The model for the next iteration, with the likelihood expanded about this estimate."""
+        if self.site is None:
+            return self
+        system, y, along_mean = self.site(estimate)
+        return replace(self, system=system, y=y, along_mean=along_mean)
+
+    def with_mean_restored(self, estimate: Array) -> Array:
+        mean = self.system.common_mean
+        return mean.restored(estimate, self.along_mean, self.nonnegative) if mean else estimate
+
+    def restart_variance(self, estimate: Array) -> float:
+        """That at which a denoiser removes the largest errors that held-out measurements show."""
+        assert self.held_out is not None
+        squares = abs(self.held_out.misses(estimate)) ** 2
+        return _RESTART * float(squares @ squares / (squares.sum() or 1)) / self.system.spectrum.typical
 
     def setup_calls(self, with_spectrum: bool) -> int:
         """A batch sets its operator up once, but those calls count for every item that needs them."""
@@ -91,13 +73,12 @@ class Model:
     def next_noise_var(self, noise_var: float, fitted: Array, variance: float) -> float:
         if self.noise.given is not None:
             return noise_var
-        unfitted = freedom(self.system, noise_var, variance)
-        learned = self.noise.next(self.system, self.y, noise_var, fitted, unfitted)
-        if self.rehearsed is None or self.noise.shows:
+        dof = residual_dof(self.system, noise_var, variance)
+        learned = self.noise.next(self.system, self.y, noise_var, fitted, dof)
+        if self.held_out is None or self.noise.shows:
             return learned
         # An image can fit few measurements errors and all, so only unseen ones show how large those errors are.
-        self.system.calls += 1
-        return max(learned, self.rehearsed.noise_in(fitted) * unfitted)
+        return max(learned, self.held_out.noise_in(self.with_mean_restored(fitted)) * dof)
 
     def in_own_units(self, signal: Array) -> Array:
         """A signal of the solver's, as the user is to get it."""
@@ -112,14 +93,14 @@ class ModelMaker:
     """Makes the Model of each item of a batch, keeping its System for as long as the operator stays the same."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self.counter = settings, CallCounter()
         self._systems: dict[object, tuple[tuple[object, ...], System]] = {}
         self._evened: tuple[Operator, Operator, int] | None = None
 
-    def __call__(self, scan: Scan, even_columns: bool = False, rehearse: bool = False) -> Model:
+    def __call__(self, scan: Scan, even_columns: bool = False, validate: bool = False) -> Model:
         """`even_columns` suits a prior on single samples, for which rescaling each one changes little.
 
-        With `rehearse`, the model also has a share of y held out, if there is enough of it.
+        With `validate`, the model also has a share of y held out, if there is enough of it.
         """
         likelihood, probes = scan.likelihood, 0
         if even_columns and scan.traits.is_arbitrary:
@@ -127,17 +108,17 @@ class ModelMaker:
                 self._evened = scan.operator, *with_even_columns(scan.operator, self._settings.seed)
             _, evened, probes = self._evened
             scan = replace(scan, operator=evened, as_measured=(evened, scan.as_measured[1]))
-        pseudo_y, weights = likelihood.pseudo_data(scan.y)
-        scan = replace(scan, y=pseudo_y)
-        noise_weights = weights
-        if scan.usable is not None:
-            weights = weights * scan.usable
-        held, rehearsed = self._held_out(scan, rehearse)
-        if held is not None:
-            weights = weights * ~held
+        shrinks_mean = scan.traits.is_arbitrary and not self._settings.is_plain
+        measured, (pseudo_y, noise_weights) = scan.y, likelihood.site(scan.y)
+        scan = replace(scan, y=pseudo_y, traits=replace(scan.traits, shrinks_mean=shrinks_mean))
+        held, scored = held_out_masks(scan, self._settings, validate)
+        used = np.ones((), bool) if scan.usable is None else scan.usable
+        used = used if held is None else used & ~held
+        weights = noise_weights * used
 
         parts = 2 if scan.y.dtype.kind == "c" and not scan.is_complex else 1
-        system, y, fewer_y = self._prepared(scan, weights, rehearsed, parts)
+        system = self._system(scan, weights, scored, parts)
+        y, along_mean = _data(system, scan, weights, parts)
         scale = (energy(y) / system.trace) ** 0.5 or 1.0
         unit = scan.unit * scale
 
@@ -149,8 +130,19 @@ class ModelMaker:
                 scale,
                 system.gain,
                 likelihood.noise_in,
+                self.counter,
                 whiten,
             )
+
+        def site(first: System, rows: Array, estimate: Array) -> tuple[System, Array, complex]:
+            self.counter.calls += 1
+            signal = estimate.astype(measured.dtype) * (scale * first.gain)
+            values, new_weights = likelihood.site(measured, on_numbers_like(scan.operator, measured).forward(signal))
+            now = first
+            if not np.array_equal(new_weights, noise_weights):
+                now = self._made(scan, new_weights * rows, parts, like=first)
+            y, along_mean = _data(now, replace(scan, y=values), new_weights * rows, parts)
+            return now, y / scale, along_mean / scale
 
         noise = NoiseLevel(
             given=None if likelihood.variance is None else likelihood.variance / parts / unit / unit,
@@ -172,67 +164,58 @@ class ModelMaker:
             notes=scan.notes + _unseen_note(system),
             strength=self._settings.strength,
             holdout=None if held is None else holdout(*scan.as_measured, held),
+            along_mean=along_mean / scale,
+            site=None if likelihood.is_quadratic else partial(site, system, used),
         )
         if isinstance(likelihood, Emission) and scan.nonnegative:
             dark = max(likelihood.dark_level, LEAST_MEAN * likelihood.gain)  # or a ratio of counts has no bound
             counts = weights.astype(y.dtype), dark / scale, likelihood.gain / scan.unit / scale**2
             model = replace(model, counts=counts)
-        if rehearsed is None or system.fewer is None:
+        if scored is None or system.validation is None:
             return model
-        scored = rehearsed if scan.usable is None else rehearsed & scan.usable
-        unseen = holdout(scan.operator, scan.y, scored, scan.whiten)
-        unseen = replace(unseen, weights=noise_weights.astype(y.real.dtype))
-        return replace(
-            model, rehearsal=replace(model, system=system.fewer, y=fewer_y / scale, probes=0, rehearsed=unseen)
+        unseen = holdout(scan.operator, scan.y, scored if scan.usable is None else scored & scan.usable, scan.whiten)
+        y, along_mean = _data(system.validation, scan, weights * ~scored, parts)
+        fewer = replace(
+            model,
+            system=system.validation,
+            y=y / scale,
+            probes=0,
+            held_out=replace(unseen, weights=noise_weights.astype(y.real.dtype)),
+            along_mean=along_mean / scale,
+            site=model.site and partial(site, system.validation, used & ~scored),
         )
+        return replace(model, validation=fewer)
 
-    def _prepared(self, scan: Scan, weights: Array, rehearsed: Array | None, parts: int) -> tuple[System, Array, Array]:
-        """The System, its y, and its rehearsal's y."""
-        operator, rows, y = _whitened(scan, weights, parts)
-        fewer = None if rehearsed is None else _whitened(scan, weights * ~rehearsed, parts)
-        arrays = (weights, rehearsed, scan.traits.support)
-        key = (
-            scan.operator,
-            scan.whiten,
-            y.dtype,
-            parts,
-            *(each is None or (each.shape, each.tobytes()) for each in arrays),
-        )
+    def _system(self, scan: Scan, weights: Array, scored: Array | None, parts: int) -> System:
+        arrays = (each is None or (each.shape, each.tobytes()) for each in (weights, scored, scan.traits.support))
+        key = scan.operator, scan.whiten, scan.y.dtype, parts, *arrays
         if (slot := isinstance(scan.operator, EvenColumns)) not in self._systems or self._systems[slot][0] != key:
-            self._systems[slot] = (
-                key,
-                System(operator, scan.traits, rows, y.dtype, self._settings.seed, fewer and fewer[:2]),
-            )
-        return self._systems[slot][1], y, fewer[2] if fewer else y
+            system = self._made(scan, weights, parts)
+            system.validation = None if scored is None else self._made(scan, weights * ~scored, parts, like=system)
+            self._systems[slot] = key, system
+        return self._systems[slot][1]
 
-    def _held_out(self, scan: Scan, rehearse: bool) -> tuple[Array | None, Array | None]:
-        """Masks of what --holdout keeps aside, and of what the rehearsal does."""
-        settings, shape = self._settings, scan.traits.holdout_shape or scan.y.shape
-        groups = prod(shape)
-        if settings.holdout and groups < 2:
-            raise InputError("--holdout needs at least two measurements, or two views in CT")
-        held = max(1, round(settings.holdout * groups)) if settings.holdout else 0
-        if not (held or rehearse):
-            return None, None
-        rank = np.random.default_rng([settings.seed, 3]).permutation(groups).reshape(shape)
-        rehearsed = rank >= (1 - _REHEARSAL_SHARE) * groups if scan.traits.rehearsed is None else scan.traits.rehearsed
-        rehearsed = rehearsed & (rank >= held) if held else rehearsed
-        enough = rehearse and rehearsed.mean() * scan.y.size >= _LEAST_REHEARSED
-        return rank < held if held else None, rehearsed if enough else None
+    def _made(self, scan: Scan, weights: Array, parts: int, like: System | None = None) -> System:
+        """With white noise; for a real signal under complex measurements, in two real `parts`."""
+        operator, real = on_numbers_like(scan.operator, scan.y), scan.y.real.dtype
+        rows = np.broadcast_to(weights > 0, scan.y.shape)
+        if weights.ndim:
+            operator = Weighted(operator, weights.astype(real))
+        if scan.whiten is not None:
+            operator = Filtered(operator, partial(scan.whiten, rows=rows))
+        if parts == 2:
+            operator, rows = OnRealSignals(operator), np.stack([rows, rows], -1)
+        dtype = real if parts == 2 else scan.y.dtype
+        return System(operator, scan.traits, rows, dtype, self._settings.seed, self.counter, like)
 
 
-def _whitened(scan: Scan, weights: Array, parts: int) -> tuple[Operator, Array, Array]:
-    """The operator, the rows that count and y, with white noise; for a real signal, in this many real `parts`."""
-    operator, y = on_numbers_like(scan.operator, scan.y), scan.y
-    rows = np.broadcast_to(weights > 0, y.shape)
-    if weights.ndim:
-        operator, y = Weighted(operator, weights.astype(y.real.dtype)), (y * weights).astype(y.dtype)
+def _data(system: System, scan: Scan, weights: Array, parts: int) -> tuple[Array, complex]:
+    """y as this System takes it, and its part along the columns' common mean."""
+    y = (scan.y * weights).astype(scan.y.dtype) if weights.ndim else scan.y
     if scan.whiten is not None:
-        whiten = partial(scan.whiten, rows=rows)
-        operator, y = Filtered(operator, whiten), whiten(y)
-    if parts == 2:
-        return OnRealSignals(operator), np.stack([rows, rows], -1), as_pairs(y)
-    return operator, rows, y
+        y = scan.whiten(y, rows=np.broadcast_to(weights > 0, y.shape))
+    y, mean = as_pairs(y) if parts == 2 else y, system.common_mean
+    return (mean.shrunk(y), np.vdot(mean.left, y).item()) if mean else (y, 0.0)
 
 
 def _unseen_note(system: System) -> tuple[str, ...]:

@@ -1,132 +1,147 @@
-"""The second stage of a run: its models, the candidate that comes next, and the plan for each."""
+"""The second stage of a run: its models, its search, and the plan for each candidate."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
-from vamp_recon.arrays import power
-from vamp_recon.recon import judge
-from vamp_recon.recon.candidates import NAMED, Candidate, Choice, Trial, Verdict, favourite, ladder_of
-from vamp_recon.recon.mixing import mixes_spikes
 from vamp_recon.recon.model import Model, ModelMaker
-from vamp_recon.recon.plan import Ladder, Plan, is_gaussian, is_pointwise, looks_smooth, make_plan
+from vamp_recon.recon.noise_level import plainly_differ
+from vamp_recon.recon.plan import LastStep, Plan, make_plan
+from vamp_recon.recon.prior import Lineup, Prior
 from vamp_recon.recon.scan import Scan
+from vamp_recon.recon.selection.rule import Candidate, Outcome, Trial, winner
+from vamp_recon.recon.selection.search import Search
 from vamp_recon.recon.solvers.direct import Direct
+from vamp_recon.recon.survey import Survey
 from vamp_recon.settings import Settings
 
 _REMOVABLE = 0.3  # of the error that held-out measurements show; the rest is beyond any iteration
-_LEAST_ITERATIONS = 40  # of --max-iter, for a rehearsal; with fewer, each candidate gets them all to itself
+_GAUSSIAN_STEPS = 4  # of its weight, before a Gaussian prior is scored
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The priors that a run may choose from."""
+
+    lineup: Callable[[Survey], Lineup]
+    named: Prior | None = None  # the only one, if the user has named it
+    fixed: Callable[[Survey], Candidate] | None = None  # for a run that tries nothing
+    last_step: LastStep | None = None
 
 
 class Planner:
-    def __init__(self, scan: Scan, settings: Settings, model_of: ModelMaker, pinned: Candidate | None = None) -> None:
-        self._pinned = pinned
-        self.settings, self._scan, self._model_of = settings, scan, model_of
-        self.space = scan.operator.space
-        named, traits = settings.denoisers, scan.traits
-        # The papers' algorithms and schedules are run as they are asked for.
-        self.is_plain = settings.algorithm != "cg-vamp" or bool(settings.cg_drop) or settings.switch_at is not None
-        self.is_single = self.is_plain or pinned is not None
-        is_open = scan.likelihood.variance is None and not scan.likelihood.shows
-        # Under a random operator that is solved exactly, VAMP's own variances are true, and so is the residual.
-        is_told = traits.looks_random and not (
-            self.space.is_image and (is_open or scan.operator.gram_eigenvalues() is None)
-        )
-        self._rehearses = (
-            traits.rehearses
-            and not (is_told or self.is_single)
-            and settings.max_iter >= _LEAST_ITERATIONS
-            and (named is None or (is_open and not is_gaussian(named)))
-        )
+    def __init__(self, scan: Scan, settings: Settings, model_of: ModelMaker, offer: Offer) -> None:
+        self.settings, self.counter = settings, model_of.counter
+        self._scan, self._model_of, self._offer = scan, model_of, offer
         self._models: dict[bool, Model] = {}
-        model = self._model_for(named or ("tv",))
-        before, noise, unit = model.system.calls, model.noise, model.noise_unit
-        self.is_smooth = not is_pointwise(named) if named else looks_smooth(model)
-        is_exact = model.system.written_out is not None
-        # On an image that is plainly smooth, a few grey levels in the right places can fit any y.
-        trusts_spikes = is_exact and not (named or self.is_single or model.is_image) and mixes_spikes(model.system)
-        self.calls = model.system.calls - before
-        self._choice = Choice(
-            model.system.space,
-            replace(traits, has_phase=traits.has_phase and scan.is_complex),
-            self.is_smooth,
-            trusts_spikes,
-            lit_share=None if model.counts is None else float(scan.y.mean()) ** 2 / (power(scan.y) or 1),
-            is_named=named is not None,
-            is_exact=is_exact,
-            is_redundant=not model.is_image and model.system.measurements > model.system.unknowns,
-            is_rehearsed=model.rehearsal is not None,
-            is_open=is_open,
-            stated=noise.given and noise.given * unit,
-            is_forced=settings.noise_var is not None,
-            bound=noise.bound and noise.bound * unit,
-            margin=judge.margin(model),
+        is_open = scan.likelihood.variance is None and not scan.likelihood.shows
+        self._validates = offer.fixed is None and _needs_validation(scan, offer.named, is_open)
+
+        model = self._model_for(offer.named)
+        before, self.survey = self.counter.calls, Survey(scan, model.validation or model)
+        self._stated = model.noise.given and model.noise.given * model.noise_unit
+        self._fixed = offer.fixed and offer.fixed(self.survey)
+        self._search = None if self._fixed else self._search_for(model, is_open)
+        self.calls = self.counter.calls - before
+
+    def _search_for(self, model: Model, is_open: bool) -> Search:
+        survey, named = self.survey, self._offer.named
+        lineup = Lineup((named,)) if named else self._offer.lineup(survey)
+        priors = [prior for prior in lineup.priors if named or prior.applies(survey)]
+        previews = []
+        if not (named or model.system.is_small):  # by CG, a Gaussian prior is too dear to finish on the off chance
+            previews = [prior for prior in priors if prior.is_gaussian][:1]
+            priors = [prior for prior in priors if not prior.is_gaussian]
+            priors += [replace(each, is_screened=True) for each in previews]
+        return Search(
+            replace(lineup, priors=tuple(priors)),
+            tuple(previews),
+            self._stated,
+            survey.doubts_stated_noise,
+            model.noise.bound and model.noise.bound * model.noise_unit,
+            tunes_noise=is_open and model.validation is not None,
         )
 
-    def _model_for(self, ladder: Ladder) -> Model:
-        if (evened := is_pointwise(ladder) and self._scan.traits.is_arbitrary) not in self._models:
-            self._models[evened] = self._model_of(self._scan, evened, self._rehearses)
+    def _model_for(self, prior: Prior | None) -> Model:
+        evened = prior is not None and prior.is_separable and self._scan.traits.is_arbitrary
+        if evened not in self._models:
+            self._models[evened] = self._model_of(self._scan, evened, self._validates)
         return self._models[evened]
 
-    def after(self, trials: tuple[Trial, ...]) -> Candidate | Verdict:
-        """The programme is replayed from its start, so that only the trials need saving."""
-        if self.is_single:
-            return Verdict(trials[0]) if trials else self._pinned or Candidate(self._only_prior(), self._choice.stated)
-        programme = self._choice.programme()
-        try:
-            candidate = next(programme)
-            for trial in trials:
-                candidate = programme.send(trial)
-        except StopIteration as end:
-            verdict: Verdict = end.value
-            return verdict
-        return candidate
+    def replayed(self, outcomes: Sequence[Outcome]) -> tuple[list[Trial], Candidate | None]:
+        """The trials that gave these outcomes, and the next candidate if there is one."""
+        return self._search.replayed(outcomes) if self._search else ([], None)
 
-    def _only_prior(self) -> str:
-        if self.settings.denoisers:
-            return NAMED
-        if self.settings.algorithm == "linear":
-            return "smooth" if self.is_smooth else "ridge"
-        return favourite(self.space, self.is_smooth)
+    def chosen(self, trials: Sequence[Trial]) -> Trial:
+        """A typed --noise-var is obeyed whatever the scores say."""
+        stated = [trial for trial in trials if trial.candidate.is_stated]
+        return winner(trials if self.settings.noise_var is None else stated)
 
-    def ladder(self, candidate: Candidate) -> Ladder:
-        if candidate.prior == NAMED:
-            return self.settings.denoisers or ()
-        ladder = ladder_of(candidate.prior) if self.is_plain else (candidate.prior,)
-        return ("tv", *ladder) if self._pinned and "-fast" in candidate.prior else ladder  # as its rehearsal began
+    def favourites(self, trials: Sequence[Trial]) -> list[Trial]:
+        """The trials of the best prior, at any noise level and strength."""
+        ladder = winner(trials).candidate.prior.ladder if trials else None
+        return [trial for trial in trials if trial.candidate.prior.ladder == ladder]
 
-    def plan(self, upcoming: Candidate | Verdict) -> Plan:
-        """In a rehearsal a candidate runs its first rung, and leaves the rest to the final run."""
-        candidate = upcoming.finalist if isinstance(upcoming, Verdict) else upcoming
-        ladder = self.ladder(candidate)
-        model = self._model_for(ladder)
-        if model.rehearsal:
-            model, ladder = (
-                (model, ladder[1:] or ladder) if isinstance(upcoming, Verdict) else (model.rehearsal, ladder[:1])
-            )
-        noise = replace(
-            model.noise,
-            given=candidate.noise_var and candidate.noise_var / model.noise_unit,
-            is_floored=candidate.is_floored,
+    def finalist(self, trials: Sequence[Trial]) -> Candidate:
+        if self._fixed:
+            return self._fixed
+        chosen = self.chosen(trials)
+        keeps_noise = self._search and self._search.tunes_noise  # the final run has no held-out rows to learn it from
+        return replace(chosen.candidate, noise_var=chosen.outcome.noise_var) if keeps_noise else chosen.candidate
+
+    def noise_notes(self, trials: Sequence[Trial]) -> tuple[str, ...]:
+        best = winner(trials) if trials else None
+        if best is None or self._stated is None or best.candidate.is_stated:
+            return ()
+        shown, stated = best.outcome.noise_var, self._stated
+        if not plainly_differ(shown, stated):
+            return ()
+        if self.settings.noise_var is not None:
+            return (f"Warning: --noise-var is {stated:.3g}, but y shows {shown:.3g}; leave it out",)
+        return (f"used the noise variance that y shows, {shown:.3g}, and not noise_var's {stated:.3g}",)
+
+    def _plan(self, candidate: Candidate, model: Model, stages: slice) -> Plan:
+        given = candidate.noise_var and candidate.noise_var / model.noise_unit
+        noise = replace(model.noise, given=given, is_floored=candidate.is_floored)
+        prior = replace(candidate.prior, ladder=candidate.prior.ladder[stages] or candidate.prior.ladder)
+        model = replace(model, noise=noise, strength=model.strength * candidate.strength)
+        return replace(
+            make_plan(model, prior, self.settings),
+            reconciles=not (model.validation or model.held_out or self.settings.is_plain),
         )
-        plan = make_plan(
-            replace(model, noise=noise, strength=model.strength * candidate.strength), ladder, self.settings
-        )
-        if (direct := self._scan.direct) and self.settings.algorithm == "linear" and not self.settings.denoisers:
-            halves = partial(direct, replace(self._scan, y=self._scan.y * (self._scan.unit / model.signal_unit)))
-            return replace(plan, solver=Direct(model, halves), ladder=(replace(plan.ladder[0], name="fbp"),))
-        if isinstance(upcoming, Verdict):  # steps are small or large beside the error that is really there
-            least_error = max(plan.stopping.least_error, _REMOVABLE * upcoming.winner.error_share)
-            return replace(plan, stopping=replace(plan.stopping, least_error=least_error))
+
+    def trial_plan(self, candidate: Candidate) -> Plan:
+        """On held-out measurements a ladder runs its first stage, and leaves the rest to the final run."""
+        model = self._model_for(candidate.prior)
+        plan = self._plan(candidate, model.validation or model, slice(1 if model.validation else None))
+        if candidate.prior.is_gaussian:
+            return replace(plan, pause_after=1 if candidate.is_preview else _GAUSSIAN_STEPS)
         return plan
 
-    def spent(self) -> int:
-        """A count of operator calls, of which only differences mean anything."""
-        systems = {each.system for model in self._models.values() for each in (model, model.rehearsal) if each}
-        return sum(system.calls - system.setup_calls for system in systems)
+    def final_plan(self, trials: Sequence[Trial]) -> Plan:
+        candidate, scan = self.finalist(trials), self._scan
+        model = self._model_for(candidate.prior)
+        plan = self._plan(candidate, model, slice(1 if model.validation else 0, None))
+        if scan.direct and self.settings.algorithm == "linear" and not self.settings.denoisers:
+            halves = partial(scan.direct, replace(scan, y=scan.y * (scan.unit / model.signal_unit)))
+            return replace(
+                plan, solver_for=partial(Direct, halves=halves), ladder=(replace(plan.ladder[0], name="fbp"),)
+            )
+        # Steps are small or large beside the error that is really there.
+        removable = _REMOVABLE * self.chosen(trials).outcome.error_share if trials else 0.0
+        stopping = replace(plan.stopping, least_error=max(plan.stopping.least_error, removable))
+        return replace(plan, stopping=stopping, last_step=self._offer.last_step)
 
-    def setup_calls(self, trials: tuple[Trial, ...], apart_from: Model | None = None) -> int:
-        """Of the models that these trials ran on."""
-        used = [self._model_for(self.ladder(trial.candidate)) for trial in trials if trial.iterations]
-        models = {id(each.system): each for each in (model.rehearsal or model for model in used)}
-        models.pop(id(apart_from and apart_from.system), None)
-        return sum(model.setup_calls(with_spectrum=not self.is_single) for model in models.values())
+    def setup_calls(self, trials: Sequence[Trial], apart_from: Model) -> int:
+        """Of the other models that these trials ran on."""
+        used = [self._model_for(trial.candidate.prior) for trial in trials if trial.outcome.iterations]
+        models = {id(each.system): each for each in (model.validation or model for model in used)}
+        models.pop(id(apart_from.system), None)
+        return sum(model.setup_calls(with_spectrum=True) for model in models.values())
+
+
+def _needs_validation(scan: Scan, named: Prior | None, is_open: bool) -> bool:
+    """Whether to score on held-out measurements. Under a random operator, VAMP's own count of them is true."""
+    is_exact = scan.operator.gram_eigenvalues() is not None
+    is_counted = scan.traits.looks_random and not (scan.operator.space.is_image and (is_open or not is_exact))
+    return scan.traits.can_hold_out and not is_counted and (named is None or (is_open and not named.is_gaussian))

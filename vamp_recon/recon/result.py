@@ -9,6 +9,9 @@ from vamp_recon.arrays import Array
 
 Row = dict[str, int | float | str]
 
+UNTRUSTED = ("misfit", "diverged", "failed")  # `failed` is for an item of a batch that could not start
+STATUSES = ("converged", "max-iterations", *UNTRUSTED)  # from best to worst
+
 # Every log has these columns, even one with no rows.
 COLUMNS: dict[str, type] = {
     "item": int,
@@ -28,6 +31,7 @@ CANDIDATE_COLUMNS: dict[str, type] = {
     "strength": float,
     "noise_var": float,
     "score": float,
+    "score_error": float,
     "iterations": int,
     "outcome": str,
 }
@@ -36,15 +40,16 @@ CANDIDATE_COLUMNS: dict[str, type] = {
 @dataclass(frozen=True)
 class Result:
     x: Array
-    status: str  # converged, max-iterations or diverged; failed, for an item of a batch that could not start
+    status: str  # one of STATUSES
     noise_var: float
     log: dict[str, Array]  # one array a column, one row an iteration
-    message: str = ""  # why it diverged or failed
+    message: str = ""  # why it does not fit, diverged or failed
     notes: tuple[str, ...] = ()  # what was done about faults in the scan
     estimated_nmse_db: float = np.nan  # the run's own estimate of ‖x̂ − x‖²/‖x‖²
     candidates: dict[str, Array] = field(default_factory=lambda: as_columns([], CANDIDATE_COLUMNS))  # one row a trial
     x_error: Array | None = None  # the expected size of each value's error
     maps: Array | None = None  # the coil maps in use
+    inclusion: Array | None = None  # under a sparse prior: the probability that each value is not 0
 
 
 def as_columns(rows: Sequence[Row], columns: dict[str, type] = COLUMNS) -> dict[str, Array]:

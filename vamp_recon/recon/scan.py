@@ -15,18 +15,16 @@ class Traits:
     looks_random: bool = True  # plain VAMP is worth trying on images
     shift_invariant: bool = False  # AᴴA is close to a convolution, which then preconditions CG
     is_arbitrary: bool = False  # nothing is known of its columns, which may be 0 or of any norm
+    shrinks_mean: bool = False  # see `CommonMean`
     may_miss_pixels: bool = False  # and those that it does are to come out as 0, not to be filled in
     cost: float = 10.0  # recorded nanoseconds an unknown, for the calls of one iteration; beside `Denoiser.cost`
     calls_spent: int = 0  # on checking it
     support: Array | None = None  # the pixels that it can see, if the signal is known to be 0 beyond them
     holdout_shape: Shape | None = None  # measurements are held out together along the axes that are 1 here
-    rehearsed: Array | None = None  # a mask of those on which to judge an image's priors, if not a random tenth
-    rehearses: bool = True  # holding measurements out leaves a problem like the real one
+    validation_mask: Array | None = None  # of those on which to score an image's priors, if not a random tenth
+    can_hold_out: bool = True  # holding measurements out leaves a problem like the real one
     seeks_outliers: bool = False  # by their neighbours, so the residual need not be searched for them
-    has_background: bool = False  # its images tend to be empty around the object
-    has_phase: bool = False  # and to have a smooth phase
-    keeps_texture: bool = False  # its readers look for faint detail, so a run ends on a linear step
-    is_one_sided: bool = False  # as under partial Fourier, where only that phase can fill the other side
+    is_one_sided: bool = False  # as under partial Fourier, where only a smooth phase can fill the other side
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """An operator made ready for solving: scaled, counted, and with all that does not depend on y."""
 
+from collections.abc import Callable
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from vamp_recon.arrays import Array, energy, gaussian, random_signs
 from vamp_recon.errors import InputError
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Filtered, Scaled
+from vamp_recon.recon.common_mean import common_mean
+from vamp_recon.recon.linalg.dense import DenseSvd, is_small
 from vamp_recon.recon.linalg.preconditioner import Circulant
 from vamp_recon.recon.linalg.spectrum import Quadrature, Spectrum, exact_quadrature, lanczos_quadrature
-from vamp_recon.recon.linalg.written_out import WrittenOut, is_small
 from vamp_recon.recon.scan import Traits
+
+Value = TypeVar("Value")
 
 
 def _impulse_response(operator: Operator, dtype: np.dtype[Any]) -> Array:
@@ -23,10 +27,25 @@ def _impulse_response(operator: Operator, dtype: np.dtype[Any]) -> Array:
     return (operator.inner if isinstance(operator, Filtered) else operator).normal(impulse)
 
 
+class CallCounter:
+    """Operator calls, of which only differences mean anything."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+
+    def apart(self, work: Callable[[], Value]) -> tuple[Value, int]:
+        """The result of work that is cached, and its calls. They are left out of the count, which so does not depend
+        on what was solved before.
+        """
+        before, value = self.calls, work()
+        spent, self.calls = self.calls - before, before
+        return value, spent
+
+
 class System:
     """`rows` marks the measurements that count. One System serves every item of a batch, and none changes it.
 
-    `fewer` is the operator and the rows of a rehearsal, whose System is made `like` this one and shares its scale.
+    One that is made `like` another, for other rows or weights, shares its scale.
     """
 
     def __init__(
@@ -36,17 +55,23 @@ class System:
         rows: Array,
         dtype: np.dtype[Any],
         seed: int,
-        fewer: tuple[Operator, Array] | None = None,
+        counter: CallCounter | None = None,
         like: "System | None" = None,
     ) -> None:
         self.operator, self.dtype, self.rows, self._seed = operator, dtype, rows, seed
-        self.traits, self.space = traits, operator.space
+        self.traits, self.space, self.counter = traits, operator.space, counter or CallCounter()
         self.shape, self.measurements = operator.signal_shape, int(rows.sum())
-        self.calls = 0 if like else traits.calls_spent
         support = traits.support
         self.support = None if support is None or support.all() else support
-        self.unseen = self._unseen() if traits.may_miss_pixels and like is None else None
         self.unknowns = prod(self.shape) if self.support is None else int(self.support.sum())
+        self.is_small = is_small(operator)
+        self.validation: System | None = None  # the same without the rows on which priors are scored
+        self.kept: dict[object, Any] = {}  # what solvers have worked out from the operator alone
+        self.setup_calls = self.counter.apart(lambda: self._set_up(like))[1] + (0 if like else traits.calls_spent)
+
+    def _set_up(self, like: "System | None") -> None:
+        operator, traits = self.operator, self.traits
+        self.unseen = self._unseen() if traits.may_miss_pixels and like is None else None
         self.trace = self._trace()  # tr(AAᴴ)
         if not 0 < self.trace < np.inf:
             raise InputError("/operator maps every signal to 0, or to values that are not finite")
@@ -55,35 +80,38 @@ class System:
         self.gain: float = like.gain if like else needed
         if self.gain != 1:
             self.operator, self.trace = Scaled(operator, self.gain), self.trace * self.gain**2
-        if is_small(self.operator) and self.operator.gram_eigenvalues() is None:
-            assert self.written_out is not None
-            self.operator = self.written_out
-            self.calls, self.trace = self.calls + self.written_out.calls, energy(self.written_out.matrix)
+        self.common_mean = (
+            common_mean(self.forward, self.adjoint, self.rows, self.dtype) if traits.shrinks_mean else None
+        )
+        if self.common_mean:
+            self.operator = Filtered(self.operator, self.common_mean.shrunk)
+            self.trace = self._trace()
+        if self.is_small and self.operator.gram_eigenvalues() is None:
+            self.operator, self.trace = self.dense, energy(self.dense.matrix)
+            self.counter.calls += self.dense.calls
         self.is_exact = self.operator.gram_eigenvalues() is not None
         self.flat_response = self.forward(self.constant(1))
         self._circulant = None
         if traits.shift_invariant and not self.is_exact:
-            response, self.calls = _impulse_response(operator, dtype) * self.gain**2, self.calls + 2
+            self.counter.calls += 2
+            response = _impulse_response(operator, self.dtype) * self.gain**2
             self._circulant = Circulant(response, self.trace / min(self.measurements, self.unknowns))
-        self.setup_calls = self.calls
-        self.fewer = fewer and System(fewer[0], traits, fewer[1], dtype, seed, like=self)
-        self.kept: dict[object, Any] = {}  # what solvers have worked out from the operator alone
 
     def forward(self, x: Array) -> Array:
-        self.calls += 1
+        self.counter.calls += 1
         return self.operator.forward(x)
 
     def adjoint(self, y: Array) -> Array:
-        self.calls += 1
+        self.counter.calls += 1
         return self.confined(self.operator.adjoint(y))
 
     def normal(self, x: Array) -> Array:
-        self.calls += 2
+        self.counter.calls += 2
         return self.confined(self.operator.normal(x))
 
     def correction(self, y: Array, shift: float) -> Array:
         """Aᴴ(AAᴴ + shift)⁻¹ y, for a System that `is_exact`."""
-        self.calls += 1
+        self.counter.calls += 1
         return self.confined(self.operator.correction(y, shift))
 
     def gram(self, y: Array) -> Array:
@@ -118,22 +146,22 @@ class System:
         return sum(energy(self.adjoint(probe).astype(wide)) for probe in probes) / count
 
     @cached_property
-    def written_out(self) -> WrittenOut | None:
-        return WrittenOut(self.operator, self.dtype, self.support) if is_small(self.operator) else None
+    def dense(self) -> DenseSvd:
+        return DenseSvd(self.operator, self.dtype, self.support)
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        """Found on first use; its operator calls are counted in it, and not in `calls`."""
-        # A working level needs no better than the rehearsal's.
-        if self.fewer and self.space.is_image and not (self.is_exact or self.traits.looks_random):
-            more = min(self.measurements, self.unknowns) / min(self.fewer.measurements, self.unknowns)
+        """Found on first use; its operator calls are counted in it."""
+        fewer = self.validation
+        if (
+            fewer and self.space.is_image and not (self.is_exact or self.traits.looks_random)
+        ):  # good for a working level
+            more = min(self.measurements, self.unknowns) / min(fewer.measurements, self.unknowns)
             return Spectrum(
-                tuple(Quadrature(one.nodes, one.counts * more) for one in self.fewer.spectrum.estimates), self.unknowns
+                tuple(Quadrature(one.nodes, one.counts * more) for one in fewer.spectrum.estimates), self.unknowns
             )
-        before = self.calls
-        spectrum = Spectrum(self._quadratures(), self.unknowns, self.calls - before)
-        self.calls = before
-        return spectrum
+        quadratures, calls = self.counter.apart(self._quadratures)
+        return Spectrum(quadratures, self.unknowns, calls)
 
     def _quadratures(self) -> tuple[Quadrature, ...]:
         if (eigenvalues := self.operator.gram_eigenvalues()) is not None:

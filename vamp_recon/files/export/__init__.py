@@ -132,6 +132,8 @@ def export(
 ) -> None:
     if part == "error" and not file.has("x_error"):
         raise InputError(f"{file.path} holds no error map; run again with --error-map")
+    if part == "inclusion" and not file.has("inclusion"):
+        raise InputError(f"{file.path} holds no /inclusion, which only the priors bg, gm and spike-slab give")
     if item is not None and file.is_batch and not file.has_item_axis:
         raise InputError(f"--item picks from a batch, but {file.path} holds one volume")
     if window is not None and (len(window) != 2 or window[0] >= window[1]):

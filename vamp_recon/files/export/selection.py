@@ -39,7 +39,7 @@ class Selection:
         return whole if self.plane is None else replace(whole, shape=whole.plane_shape, is_one_item=True)
 
     def read(self, at: int, real: bool = False) -> Array:
-        field = self.file.values("x_error" if self.part == "error" else "x")
+        field = self.file.values({"error": "x_error", "inclusion": "inclusion"}.get(self.part or "", "x"))
         place = np.unravel_index(at if self.plane is None else self.plane, self._all_planes.leading)
         with blaming(self.file.path):
             x = field.read_stored((*self._index, *map(int, place)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from vamp_recon.arrays import Array
+from vamp_recon.denoisers.constraints import DARK
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Instrument, Simulation
 from vamp_recon.instruments.ct import corrections, sinogram
@@ -15,12 +16,15 @@ from vamp_recon.instruments.ct.angles import radians
 from vamp_recon.instruments.ct.filtered import filtered_back_projection
 from vamp_recon.instruments.reading import Context, Reading
 from vamp_recon.operators.tomograph import Tomograph
+from vamp_recon.priors.catalogue import usual_lineup
 from vamp_recon.recon.likelihood import Transmission
+from vamp_recon.recon.prior import Lineup
 from vamp_recon.recon.problem import Photons
 from vamp_recon.recon.scan import Scan, Traits
+from vamp_recon.recon.survey import Survey
 
 _ERROR_RUN = 5  # columns
-_REHEARSAL_STEP = 10  # views
+_VALIDATION_STEP = 10  # views
 
 
 def orbit(context: Context, view_axis: int, layout: str) -> tuple[Array, float | None]:
@@ -44,15 +48,19 @@ def distances(context: Context) -> tuple[float, float, float]:
 
 def _traits(scanner: Tomograph) -> Traits:
     ranks = np.argsort(np.argsort(scanner.angles % np.pi, kind="stable"))
-    rehearsed = scanner.from_stack((ranks % _REHEARSAL_STEP == _REHEARSAL_STEP // 2)[None, :, None])
+    validation_mask = scanner.from_stack((ranks % _VALIDATION_STEP == _VALIDATION_STEP // 2)[None, :, None])
     return Traits(
         looks_random=False,
         shift_invariant=True,
         may_miss_pixels=True,
-        holdout_shape=rehearsed.shape,
-        rehearsed=rehearsed,
-        has_background=True,
+        holdout_shape=validation_mask.shape,
+        validation_mask=validation_mask,
     )
+
+
+def _lineup(survey: Survey) -> Lineup:
+    """Samples lie in air. A fine grain looks like noise to any denoiser, so the strength falls with the level."""
+    return replace(usual_lineup(survey), constraints=(DARK,), steps=((0.5, 0.6),))
 
 
 def _estimate_noise(scanner: Tomograph, y: Array) -> float | None:
@@ -85,7 +93,7 @@ def _counting(scan: Scan, photons: Photons) -> Scan:
     if scan.likelihood.variance is not None:
         return scan
     likelihood = Transmission(**vars(scan.likelihood), flat=photons.flat, unit=scan.unit)
-    values, weights = likelihood.pseudo_data(scan.y)
+    values, weights = likelihood.site(scan.y)
     assert isinstance(scan.operator, Tomograph)
     return replace(scan, likelihood=replace(likelihood, bound=_estimate_noise(scan.operator, values * weights)))
 
@@ -118,6 +126,7 @@ def instrument(kind: str, read: Callable[[Context], Reading], simulation: Simula
         corrections.CORRECTIONS,
         _estimate_noise,
         _noise_in,
+        lineup=_lineup,
         simulations={kind: simulation},
         pose=lambda scan: scan if scan.y.dtype.kind == "c" else replace(scan, direct=_directly),
         counting=_counting,

@@ -10,8 +10,8 @@ from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields, Simulation
 from vamp_recon.instruments.ct import common
 from vamp_recon.instruments.ct.fan import simulated_scanner
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.reading import Context, Reading, Slab, shared, variances_along
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.cone import Cone
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from vamp_recon.instruments.base import Fields, Simulation
 from vamp_recon.instruments.ct import common
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.reading import Context, Reading, shared
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.cone import Fan
 

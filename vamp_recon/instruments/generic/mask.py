@@ -5,9 +5,9 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError, listed
 from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.outliers import MOST_SHARE, neighbours
 from vamp_recon.instruments.reading import Context, Reading, shared
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mask import Mask
 from vamp_recon.recon.scan import Scan, Traits

@@ -12,10 +12,10 @@ from vamp_recon.containers.paths import split_name
 from vamp_recon.containers.stack import Stack
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields, Instrument, Simulation
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.generic.stored_matrix import matrix_operator, slabs
 from vamp_recon.instruments.reading import Context, Reading, shared, within_limits
 from vamp_recon.instruments.request import Request
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.matrix import DenseMatrix
 from vamp_recon.recon.scan import Traits

@@ -4,8 +4,8 @@ import numpy as np
 
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Fields, Instrument, Simulation
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.reading import Context, Reading, shared
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.transform import Transform
 from vamp_recon.recon.scan import Traits

@@ -5,20 +5,25 @@ from dataclasses import replace
 import numpy as np
 import scipy.fft
 
-from vamp_recon.arrays import Array, Shape
+from vamp_recon.arrays import Array, Shape, power
 from vamp_recon.containers.fields import Field
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.microscopy import camera
 from vamp_recon.instruments.microscopy.stacks import import_from
 from vamp_recon.instruments.reading import Context, Reading, Slab, shared, variances_along
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.convolution import Convolution, spread_kernel
+from vamp_recon.priors.catalogue import RICHARDSON_LUCY, usual_lineup
+from vamp_recon.recon.prior import Lineup
 from vamp_recon.recon.scan import Traits
+from vamp_recon.recon.survey import Survey
 from vamp_recon.space import Space
 
 _OPEN_MARGIN = 8  # samples on either side, at most, that stand for all that lies beyond a border
+
+_DARK_GROUND = 0.5  # the lit share of the field, at most
 
 
 def read(context: Context) -> Reading:
@@ -96,12 +101,21 @@ def simulate(design: Design, _: np.random.Generator) -> tuple[Fields, Operator]:
     return fields, Convolution(**fields)
 
 
+def _lineup(survey: Survey) -> Lineup:
+    """On a dark ground, scores cannot tell the priors apart, and multiplicative steps do best."""
+    priors, y = usual_lineup(survey).priors, survey.scan.y
+    if RICHARDSON_LUCY.applies(survey) and float(y.mean()) ** 2 < _DARK_GROUND * power(y):
+        priors = tuple(prior for prior in priors if prior.is_gaussian)
+    return Lineup((*priors, RICHARDSON_LUCY))
+
+
 INSTRUMENT = Instrument(
     read,
-    lambda _: Traits(looks_random=False, rehearses=False),
+    lambda _: Traits(looks_random=False, can_hold_out=False),
     (Correction("outliers", camera.leave_out_hot_pixels),),
     camera.estimate_noise,
     noise_shows=True,
+    lineup=_lineup,
     simulations={"convolution": Simulation(simulate, 1.0)},
     import_from=import_from,
     counting=camera.counting,

@@ -6,9 +6,9 @@ import numpy as np
 
 from vamp_recon.containers.paths import is_cfl
 from vamp_recon.instruments.base import Fields
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.mri import arrays, bart, coils, fastmri, ismrmrd, reading
 from vamp_recon.instruments.request import Request
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mri import Mri
 from vamp_recon.recon.scan import Traits
@@ -35,9 +35,9 @@ def traits(operator: Mri) -> Traits:
     traits = coils.traits(operator, readouts, np.linalg.norm(frequencies[:, axes], axis=1) > _CENTRE)
     for along in (sign * frequencies[:, axis] for axis in range(mask.ndim) for sign in (1, -1)):
         if _CENTRE < along.max() < -_ONE_SIDED * along.min():
-            edge = along > max(np.quantile(along, 1 - coils.REHEARSED_SHARE / 2), _CENTRE)
-            return replace(traits, rehearsed=edge[None], is_one_sided=True)
-    return replace(traits, rehearses=not mask.all())
+            edge = along > max(np.quantile(along, 1 - coils.VALIDATION_SHARE / 2), _CENTRE)
+            return replace(traits, validation_mask=edge[None], is_one_sided=True)
+    return replace(traits, can_hold_out=not mask.all())
 
 
 def simulate(design: Design, rng: np.random.Generator) -> tuple[Fields, Operator]:

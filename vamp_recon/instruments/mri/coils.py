@@ -9,22 +9,24 @@ import numpy as np
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulation
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.mri.coil_noise import uneven_noise
+from vamp_recon.instruments.mri.lineup import lineup
 from vamp_recon.instruments.mri.spikes import leave_out_spikes, leave_out_zeros
+from vamp_recon.instruments.mri.texture import with_texture
 from vamp_recon.instruments.noise_floor import noise_floor
 from vamp_recon.instruments.reading import Context, Reading
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.recon.scan import Scan, Traits
 
-REHEARSED_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
+VALIDATION_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
 _FEW_COILS, _MOST_LOST = 8, 0.01  # compression stops there; and of a pixel's signal power
 
 
 def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invariant: bool = False) -> Traits:
     """`readouts` numbers each sample's readout, in order across k-space; `eligible` samples may be held out."""
     choices = np.unique(readouts[eligible])
-    step = max(round(len(choices) / (REHEARSED_SHARE * len(np.unique(readouts)))), _LEAST_STEP)
+    step = max(round(len(choices) / (VALIDATION_SHARE * len(np.unique(readouts)))), _LEAST_STEP)
     return Traits(
         looks_random=False,
         shift_invariant=shift_invariant,
@@ -32,10 +34,7 @@ def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invar
         if operator.maps is None
         else np.broadcast_to(np.any(operator.maps, axis=0), operator.signal_shape),
         holdout_shape=(1, operator.measurement_shape[1]),
-        rehearsed=(eligible & np.isin(readouts, choices[step // 2 :: step]))[None],
-        has_background=True,
-        has_phase=True,
-        keeps_texture=True,
+        validation_mask=(eligible & np.isin(readouts, choices[step // 2 :: step]))[None],
     )
 
 
@@ -152,6 +151,8 @@ def instrument(
         estimate_noise,
         noise_in,
         noise_shows=True,
+        lineup=lineup,
+        last_step=with_texture,
         simulations={kind: Simulation(simulate, 0.25, stored_as=np.complex64)},
         pose=unfold,
         maps_of=maps_of,

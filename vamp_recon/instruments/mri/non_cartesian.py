@@ -3,8 +3,8 @@
 import numpy as np
 
 from vamp_recon.instruments.base import Fields
+from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.mri import coils, reading
-from vamp_recon.instruments.simulation import Design
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.operators.nufft import Nufft, NufftSeries

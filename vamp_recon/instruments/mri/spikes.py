@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy.fft
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, energy
+from vamp_recon.instruments.mri.hidden_spikes import edgeless_powers, hidden_spikes, refitted
 from vamp_recon.instruments.outliers import left_out, neighbours
 from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.operators.mri import Mri
@@ -19,6 +19,7 @@ _FAINTEST_SKIRT = 1e-2  # of its peak's power
 _MOSTLY = 0.65  # of the peaks. Where more than the rest are real, the object is a lattice, and all are
 _ALONG = 12  # samples
 _ROUNDS = 4
+_WHAT = "as spikes in k-space"
 
 
 def _lone_peaks(powers: Array, mask: Array, reach: tuple[int, ...]) -> Array:
@@ -36,16 +37,6 @@ def _lone_peaks(powers: Array, mask: Array, reach: tuple[int, ...]) -> Array:
     peaks = np.zeros(mask.shape, bool)
     peaks[places] = powers[places] > _OVER_RIVAL * rivals
     return peaks
-
-
-def _edgeless_powers(kspace: Array, axes: tuple[int, ...]) -> Array:
-    """The spectrum of the image's differences, once its edges are clipped. A stripe is faint, but everywhere."""
-    image, powers = scipy.fft.ifftn(np.fft.ifftshift(kspace, axes), axes=axes), np.zeros(kspace.shape)
-    for axis in axes:
-        steps = np.roll(image, -1, axis) - image
-        steps /= np.maximum(abs(steps), np.median(abs(steps.ravel()[::7])) + 1e-30)
-        powers += abs(scipy.fft.fftn(steps, axes=axes)) ** 2
-    return np.fft.fftshift(powers, axes)
 
 
 def _has_skirts(powers: Array, mask: Array, places: tuple[Array, ...], reach: tuple[int, ...]) -> Array:
@@ -109,7 +100,9 @@ def leave_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
     for axis, middle in zip(axes, echo, strict=True):
         mirrored[axis] = (2 * middle - places[axis]) % mask.shape[axis]
     distances = sum((places[axis] - middle) ** 2 for axis, middle in zip(axes, echo, strict=True))
-    eligible = distances > (_CENTRE * (1 if is_cartesian else 2)) ** 2
+    # The mean of a field of points is a lone peak too, and no echo stands about it.
+    is_mean = (sum(abs(places[axis] - mask.shape[axis] // 2) for axis in axes) == 0) & is_cartesian
+    eligible = (distances > (_CENTRE * (1 if is_cartesian else 2)) ** 2) & ~is_mean
     wild, weakest = np.zeros(mask.shape, bool), np.inf
     for _ in range(_ROUNDS):
         found = peaks.copy()
@@ -118,14 +111,26 @@ def leave_out_spikes(scan: Scan) -> tuple[Scan, str] | None:
         if not wild.any() and found.sum() < _MOSTLY * np.sum(peaks & eligible):
             return None
         if is_cartesian and wild.any():  # others like them may hide in the strong signal near the echo
-            hidden = _lone_peaks(_edgeless_powers(spread(y[np.argmax(abs(y).sum(axis=1))]), axes), mask & ~wild, reach)
+            hidden = _lone_peaks(edgeless_powers(spread(y[np.argmax(abs(y).sum(axis=1))]), axes), mask & ~wild, reach)
             found |= hidden & eligible & ~hidden[tuple(mirrored)] & (powers > weakest / _OVER_RIVAL)
         if not found.any():
             break
         wild, weakest = wild | found, min(weakest, powers[found].min())
         y[:, found[mask]] = powers[found] = 0
         peaks = _lone_peaks(powers, mask & ~wild, reach)
-    return left_out(scan, wild[mask][None], "as spikes in k-space")
+    if not (is_cartesian and wild.any()):
+        return left_out(scan, wild[mask][None], _WHAT)
+    strongest = y[np.argmax(abs(y).sum(axis=1))]
+    least_power = weakest / _OVER_RIVAL * energy(strongest) / energy(y)
+    wild |= hidden_spikes(spread(strongest), wild, mask & ~is_mean, axes, least_power)
+    corrected, central = left_out(scan, wild[mask][None], _WHAT), (wild & ~eligible)[mask]
+    if corrected is None or not central.any():
+        return corrected
+    # No patch prior can supply the image's shading, so these samples are refitted and then used.
+    y = corrected[0].y.copy()
+    for coil in y:
+        coil[central] = refitted(spread(coil), wild, axes)[mask][central]
+    return replace(corrected[0], y=y, usable=central | np.asarray(corrected[0].usable)), corrected[1]
 
 
 def leave_out_zeros(scan: Scan) -> tuple[Scan, str] | None:

@@ -6,10 +6,10 @@ from math import inf
 from vamp_recon.arrays import Array, energy
 from vamp_recon.errors import InputError
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solvers.base import Diverged, Report, Step, Turn, best_constant, denoise
+from vamp_recon.recon.solvers.base import Diverged, Report, Solver, Step, StepContext, best_constant, denoise
 
 ADVICE = "AMP needs an operator that acts like a matrix of independent zero-mean entries; use --algorithm cg-vamp"
-AMP = Step("amp", is_calibrated=True, uses_spectrum=False, wobbles=True)
+AMP = Step("amp", is_calibrated=True, uses_spectrum=False, oscillates=True)
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class Amp:
         constant, _ = best_constant(self._model)
         return AmpState(constant, self._model.y - self._system.forward(constant))
 
-    def step(self, state: AmpState, turn: Turn) -> tuple[AmpState, Report]:
+    def step(self, state: AmpState, context: StepContext) -> tuple[AmpState, Report]:
         model, system = self._model, self._system
         column_energy = system.trace / system.unknowns  # the paper takes it to be 1
         measured = max(energy(state.residual) / system.measurements, model.noise.least)
         variance = measured / column_energy  # σ²
         noisy = state.estimate + system.adjoint(state.residual) / column_energy
-        estimate, alpha = denoise(model, turn, noisy, variance)
+        estimate, alpha = denoise(model, context, noisy, variance)
         misfit = model.y - system.forward(estimate)
         onsager = system.unknowns / system.measurements * alpha
         after = AmpState(estimate, misfit + onsager * state.residual)
@@ -53,18 +53,21 @@ class WatchedState:
 
 
 @dataclass(frozen=True)
-class WatchedAmp:
+class WatchedAmp(Solver):
     """Fails aloud once σ² grows. On orthogonal rows it dips and recovers in slow cycles, which are no failure."""
 
     amp: Amp
     most_over_first: float = 2
     most_over_least: float = 100
 
-    def start(self) -> WatchedState:
+    advice = ADVICE
+    climbs_by_slope = True
+
+    def start(self, linear: Array | None = None) -> WatchedState:
         return WatchedState(self.amp.start())
 
-    def step(self, state: WatchedState, turn: Turn) -> tuple[WatchedState, Report]:
-        inner, report = self.amp.step(state.inner, turn)
+    def step(self, state: WatchedState, context: StepContext) -> tuple[WatchedState, Report]:
+        inner, report = self.amp.step(state.inner, context)
         if report.var_to_denoiser > state.most_variance:
             raise Diverged("the variance is growing")
         allowance = self.most_over_first if state.most_variance == inf else self.most_over_least

@@ -7,7 +7,7 @@ import numpy as np
 
 from vamp_recon.arrays import Array, energy, gaussian, inner, random_signs
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solvers.base import Step, Turn, error_in
+from vamp_recon.recon.solvers.base import Step, StepContext, error_in
 from vamp_recon.recon.solvers.vamp import LinearOutcome, VampState
 from vamp_recon.recon.system import System
 
@@ -74,12 +74,12 @@ class AutoTunedCg:
 
     @property
     def step(self) -> Step:
-        return Step("vamp", is_calibrated=True, uses_spectrum=self.model.noise.given is None, wobbles=True)
+        return Step("vamp", is_calibrated=True, uses_spectrum=self.model.noise.given is None, oscillates=True)
 
-    def __call__(self, state: VampState, residual: Array, turn: Turn) -> LinearOutcome:
+    def __call__(self, state: VampState, residual: Array, context: StepContext) -> LinearOutcome:
         model, noise_var, target = self.model, state.noise_var, self.drop * state.var_to_denoiser
         variance = max(error_in(model, energy(residual), noise_var), state.var_to_linear / 4)
-        tuned = tuned_step(model.system, residual, noise_var, variance, target, self.most_steps, turn.rng)
+        tuned = tuned_step(model.system, residual, noise_var, variance, target, self.most_steps, context.rng)
         if tuned.variance > target:  # only then has CG converged, so that what it leaves unfitted is noise
             fitted = state.message + variance * tuned.back_projection
             noise_var = model.next_noise_var(noise_var, fitted, state.var_to_linear)

@@ -1,23 +1,25 @@
 """What the driver asks of a solver, and the denoising half of an iteration, which all solvers share."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
 from vamp_recon.arrays import Array, energy, inner
 from vamp_recon.denoisers.base import Denoiser, Level, with_divergence
 from vamp_recon.recon.model import Model
+from vamp_recon.recon.noise_level import residual_dof
 
 
 @dataclass(frozen=True)
-class Turn:
+class StepContext:
     """What one iteration is given."""
 
     denoiser: Denoiser
     rng: np.random.Generator
     changes: tuple[float, ...]  # ‖x̂ − the x̂ before‖²/N, for each of the iterations that it has run
-    scores: tuple[float, ...] = ()  # the error on held-out measurements after each, in a rehearsal
+    scores: tuple[float, ...] = ()  # the error on held-out measurements after each, in validation
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,11 @@ class Step:
     name: str
     is_calibrated: bool  # its variances are true errors, and not just working levels
     uses_spectrum: bool
-    wobbles: bool = False  # it keeps moving at its fixed point, so only its variance shows the plateau
-    is_open: bool = False  # more are to come, however little this one has changed
+    oscillates: bool = False  # it keeps moving at its fixed point, so only its variance shows the plateau
+    has_more: bool = False  # more are to come, however little this one has changed
     is_final: bool = False  # one is all that it takes
+    shows_noise: bool = True  # its residual is what the noise leaves
+    fits_y: bool = True  # it aims to, as filtered back-projection does not
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,62 @@ class Report:
     noise_var: float
     cg_iterations: int = 0
     residual: float | None = None  # ‖y − A x̂‖², if the step came by it anyway
-    freedom: float | None = None  # the share of y's degrees of freedom left unfitted, if the step came by it
+    residual_dof: float | None = None  # the share of y's degrees of freedom left unfitted, if the step came by it
     fitted: Array | None = None  # the linear block's solution, which fits y even before the fixed point
     evidence: float = 0.0  # log p(y), under a Gaussian prior that is solved exactly
     assumed_variance: float = 0.0  # the v(B→A) that plain VAMP's linear block was solved for
 
 
-class Solver(Protocol):
+@dataclass(frozen=True)
+class Handover:
+    """What changes when one run carries on from where another ended."""
+
+    noise_var: float
+    variance: float = 0.0  # the least at which the denoiser is to start
+    weakening: float = 1.0  # the share of the last variance that the denoiser is now to assume
+    is_alike: bool = False  # the denoiser and the levels are the same, but for constraints
+    has_more_rows: bool = False
+
+
+@dataclass(frozen=True)
+class Solver(ABC):
     """A state is a frozen dataclass of plain arrays and numbers, so a checkpoint is a state written down."""
 
-    def start(self) -> Any: ...
-    def step(self, state: Any, turn: Turn) -> tuple[Any, Report]: ...
+    model: Model
+
+    advice: ClassVar[str] = "Check that the operator, the constraints and the denoiser suit y"  # if it diverges
+    climbs_by_slope: ClassVar[bool] = False  # the quarter-slope rule, in place of waiting for each stage to settle
+
+    @abstractmethod
+    def start(self, linear: Array | None = None) -> Any:
+        """The first state. `linear` is a Gaussian prior's estimate, if one is at hand."""
+
+    @abstractmethod
+    def step(self, state: Any, context: StepContext) -> tuple[Any, Report]: ...
+
+    def resumed(self, state: Any, handover: Handover) -> Any:
+        """The first state, from the last of a run under a prior that this one `continues`."""
+        return self.start()
+
+    def for_new_operator(self, state: Any) -> Any:
+        """The state, without what it remembers of an operator that has changed."""
+        return state
+
+    def residual_dof(self, state: Any, report: Report) -> float:
+        """The share of y's degrees of freedom that the estimate leaves unfitted."""
+        return report.residual_dof or residual_dof(self.model.system, report.noise_var, report.var_to_linear)
+
+    def posterior_variance(self, report: Report) -> float:
+        """For comparing priors; 0 if it has none in the units of the signal."""
+        return report.error_var if self.model.column_scales is None else 0.0
+
+    def sampled_error(self, state: Any, rng: np.random.Generator) -> float | None:
+        """The mean squared error, if the solver can draw it from its posterior."""
+        return None
+
+    def variance_map(self, state: Any, rng: np.random.Generator) -> Array | None:
+        """Each value's posterior variance, up to a common factor, if the solver knows it."""
+        return None
 
 
 class Diverged(ArithmeticError):
@@ -81,7 +130,12 @@ def error_in(model: Model, residual: float, noise_var: float) -> float:
 
 
 def denoise(
-    model: Model, turn: Turn, noisy: Array, variance: float, alpha: float | None = None, last: Array | None = None
+    model: Model,
+    context: StepContext,
+    noisy: Array,
+    variance: float,
+    alpha: float | None = None,
+    last: Array | None = None,
 ) -> tuple[Array, float]:
     """The estimate under the problem's constraints, and its divergence α, which is probed unless given.
 
@@ -92,25 +146,17 @@ def denoise(
         raise Diverged("the values are no longer finite")
     power = max(energy(model.y) - system.measurements * (model.noise.given or 0), 0) / system.trace
     level = Level(variance * strength**2, power or None, model.signal_unit, model.nonnegative)
-    estimator = turn.denoiser.tune(noisy, level if last is None else replace(level, turn=len(turn.changes)))
+    estimator = context.denoiser.tune(noisy, level if last is None else replace(level, turn=len(context.changes)))
 
     def constrained(values: Array) -> Array:
         estimate = system.confined(estimator(values))
         return np.maximum(estimate, 0) if model.nonnegative else estimate
 
     if alpha is None:
-        estimate, alpha = with_divergence(constrained, noisy, variance, turn.rng, last)
+        estimate, alpha = with_divergence(constrained, noisy, variance, context.rng, last)
         alpha *= noisy.size / system.unknowns
     else:
         estimate = constrained(noisy)
     if not np.isfinite(alpha + energy(estimate)):
-        raise Diverged(f"denoiser {turn.denoiser.name} returned values that are not finite")
+        raise Diverged(f"denoiser {context.denoiser.name} returned values that are not finite")
     return estimate, float(np.clip(alpha, 0.1 / (system.unknowns + 1), 0.995))
-
-
-def judged(model: Model, report: Report) -> Array:
-    """What is held against unseen measurements.
-
-    A random matrix with a mean magnifies any error in the signal's mean, which only the linear block keeps exact.
-    """
-    return report.fitted if report.fitted is not None and model.system.traits.looks_random else report.estimate

@@ -5,12 +5,11 @@ from math import inf
 
 from vamp_recon.arrays import Array, energy, power
 from vamp_recon.recon.linalg.cg import Limits, Warm
-from vamp_recon.recon.model import Model
+from vamp_recon.recon.noise_level import residual_dof
 from vamp_recon.recon.solvers import douglas_rachford
-from vamp_recon.recon.solvers.base import Report, Step, Turn, denoise
+from vamp_recon.recon.solvers.base import Handover, Report, Solver, Step, StepContext, best_constant, denoise
 from vamp_recon.recon.solvers.douglas_rachford import Split
 from vamp_recon.recon.solvers.gaussian import ByCg
-from vamp_recon.recon.system import System
 
 SYMMETRIC = Step("symmetric", is_calibrated=False, uses_spectrum=True)
 
@@ -53,18 +52,6 @@ class CoolingState:
         """For a denoiser that assumes this share of the variance. It removes less, and u is what it removes."""
         return replace(self, split=replace(self.split, dual=self.split.dual * ratio)) if ratio < 1 else self
 
-    def carried_over(self, noise_var: float, new_system: System | None, is_alike: bool) -> "CoolingState":
-        """The state for another denoiser or noise level, and perhaps for more of the measurements.
-
-        Under a denoiser that `is_alike`, α need not be probed at once.
-        """
-        warm = self.split.warm
-        if warm is not None and new_system is not None:
-            warm = Warm(warm.solution, new_system.normal(warm.solution))
-        return replace(
-            self, split=replace(self.split, warm=warm), noise_var=noise_var, relaxation=None, until_probe=3 * is_alike
-        )
-
 
 def _contrast(image: Array) -> float:
     """About the image's variance, but not diluted by empty background."""
@@ -73,17 +60,46 @@ def _contrast(image: Array) -> float:
 
 
 @dataclass(frozen=True)
-class CooledDouglasRachford:
-    model: Model
+class CooledDouglasRachford(Solver):
     rule: Cooling
     cg_steps: int | None
     is_smooth: bool
 
-    def start(self) -> CoolingState:
+    def start(self, linear: Array | None = None) -> CoolingState:
         """From the linear estimate; for an image, the smoothest one, as the iteration fills wide gaps only slowly."""
-        linear = ByCg(self.model, "smooth" if self.is_smooth else "ridge", self.cg_steps)
-        state, report = linear.step(linear.start(), None)
-        return self.start_from(report.estimate, state.noise_var)
+        model = self.model
+        if linear is None or not self.is_smooth:
+            tikhonov = ByCg(model, self.is_smooth, self.cg_steps)
+            state, report = tikhonov.step(tikhonov.start(), None)
+            return self.start_from(report.estimate, state.noise_var)
+        start = self.start_from(linear, model.first_noise_var(best_constant(model)[1]))
+        is_shown = model.held_out and model.noise.shows
+        return replace(start, var_to_denoiser=model.restart_variance(linear)) if is_shown else start
+
+    def resumed(self, state: CoolingState, handover: Handover) -> CoolingState:
+        """Under a denoiser that is alike, α need not be probed at once."""
+        state = replace(
+            self.for_new_operator(state) if handover.has_more_rows else state,
+            var_to_denoiser=max(state.var_to_denoiser, handover.variance),
+            noise_var=handover.noise_var,
+            relaxation=None,
+            until_probe=3 * handover.is_alike,
+        )
+        return state.weakened(handover.weakening)
+
+    def for_new_operator(self, state: CoolingState) -> CoolingState:
+        warm = state.split.warm
+        warm = warm and Warm(warm.solution, self.model.system.normal(warm.solution))
+        return replace(state, split=replace(state.split, warm=warm))
+
+    def residual_dof(self, state: CoolingState, report: Report) -> float:
+        """At v(B→A); or at what the step's own variance stands for, if the last α alone would flatter the run."""
+        system, variance = self.model.system, report.var_to_linear
+        if not self.model.held_out:
+            variance = max(
+                variance, report.var_to_denoiser / system.spectrum.variance_ratio(report.noise_var / variance)
+            )
+        return residual_dof(system, report.noise_var, variance)
 
     def start_from(self, estimate: Array, noise_var: float) -> CoolingState:
         system = self.model.system
@@ -94,15 +110,15 @@ class CooledDouglasRachford:
             level = min(level, max(10 * noise_level, 1e-3 * level))
         return CoolingState(Split(estimate, system.constant(0)), level, level, noise_var)
 
-    def step(self, state: CoolingState, turn: Turn) -> tuple[CoolingState, Report]:
+    def step(self, state: CoolingState, context: StepContext) -> tuple[CoolingState, Report]:
         model, rule, variance, alpha = self.model, self.rule, state.var_to_denoiser, state.alpha
         relaxation, probing = state.relaxation or rule.relaxation, state.until_probe == 0
-        if len(turn.changes) > 2 and turn.changes[-1] > turn.changes[-2]:  # the mark of a cycle of two
+        if len(context.changes) > 2 and context.changes[-1] > context.changes[-2]:  # the mark of a cycle of two
             relaxation = max(rule.relaxation_cut * relaxation, rule.least_relaxation)
 
         def denoiser(noisy: Array) -> Array:
             nonlocal alpha
-            estimate, alpha = denoise(model, turn, noisy, variance, None if probing else alpha, state.split.estimate)
+            estimate, alpha = denoise(model, context, noisy, variance, None if probing else alpha, state.split.estimate)
             return estimate
 
         limits = replace(
@@ -123,7 +139,7 @@ class CooledDouglasRachford:
             # Far above that level, or at it, the next probes would change nothing.
             until_probe = rule.unprobed * (target < variance * rule.far or abs(target / variance - 1) < rule.settled)
         step = power(split.estimate - state.split.estimate) / (alpha * variance)
-        next_variance = max(target, variance * self._least_ratio(turn.scores, noise_var, step))
+        next_variance = max(target, variance * self._least_ratio(context.scores, noise_var, step))
         after = CoolingState(split, next_variance, var_to_linear, noise_var, relaxation, alpha, until_probe, target)
         return after.weakened(next_variance / variance), Report(
             SYMMETRIC,

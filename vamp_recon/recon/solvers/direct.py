@@ -4,23 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vamp_recon.arrays import Array, power
-from vamp_recon.recon.model import Model
-from vamp_recon.recon.solvers.base import Report, Step, Turn, best_constant
+from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext, best_constant
 
-_DIRECT = Step("direct", is_calibrated=True, uses_spectrum=False, is_final=True)
+_DIRECT = Step("direct", is_calibrated=True, uses_spectrum=False, is_final=True, shows_noise=False, fits_y=False)
 
 
 @dataclass(frozen=True)
-class Direct:
+class Direct(Solver):
     """`halves` gives two images, each from half of y. Their difference shows the noise and streaks in their mean."""
 
-    model: Model
     halves: Callable[[], tuple[Array, Array]]
 
-    def start(self) -> None:
+    def start(self, linear: Array | None = None) -> None:
         return None
 
-    def step(self, state: None, turn: Turn) -> tuple[None, Report]:
+    def step(self, state: None, context: StepContext) -> tuple[None, Report]:
         first, second = self.halves()
         estimate = self.model.system.confined((first + second) / 2)
         error_var = power(self.model.system.confined(first - second)) / 4

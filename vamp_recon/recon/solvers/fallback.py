@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 from math import inf
 
-from vamp_recon.arrays import energy
+from vamp_recon.arrays import Array, energy
 from vamp_recon.recon.mixing import mixes
-from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import vamp
-from vamp_recon.recon.solvers.base import Report, Turn
+from vamp_recon.recon.solvers.base import Handover, Report, Solver, StepContext
 from vamp_recon.recon.solvers.cooling import CooledDouglasRachford, CoolingState
 from vamp_recon.recon.solvers.douglas_rachford import Split
 from vamp_recon.recon.solvers.vamp import BlockA, VampState
-from vamp_recon.recon.system import System
 
 
 @dataclass(frozen=True)
@@ -42,30 +40,44 @@ State = WatchedVampState | CoolingState
 
 
 @dataclass(frozen=True)
-class VampWithFallback:
-    model: Model
+class VampWithFallback(Solver):
     block_a: BlockA
     watch: Watch
     symmetric: CooledDouglasRachford
 
-    def start(self) -> State:
+    def start(self, linear: Array | None = None) -> State:
         return WatchedVampState(vamp.start(self.model))
 
-    def step(self, state: State, turn: Turn) -> tuple[State, Report]:
+    def resumed(self, state: State, handover: Handover) -> State:
+        if isinstance(state, CoolingState):
+            return self.symmetric.resumed(state, handover)
+        return WatchedVampState(replace(state.inner, noise_var=handover.noise_var, memory=None))
+
+    def for_new_operator(self, state: State) -> State:
+        if isinstance(state, CoolingState):
+            return self.symmetric.for_new_operator(state)
+        return WatchedVampState(replace(state.inner, memory=None))
+
+    def residual_dof(self, state: State, report: Report) -> float:
+        if isinstance(state, CoolingState):
+            return self.symmetric.residual_dof(state, report)
+        return super().residual_dof(state, report)
+
+    def step(self, state: State, context: StepContext) -> tuple[State, Report]:
         if isinstance(state, WatchedVampState):
             residual = self.model.y - self.model.system.forward(state.inner.message)
             size = energy(residual)
-            if self._has_failed(state, size) or self._is_stuck(state, turn.changes):
+            if self._has_failed(state, size) or self._is_stuck(state, context.changes):
                 state = self.symmetric.start()
-            elif state.inner.estimate is not None and self._is_circling(turn.changes):
+            elif state.inner.estimate is not None and self._is_circling(context.changes):
                 state = _handed_over(state.inner)
             else:
-                inner, report = vamp.step(self.model, self.block_a, state.inner, residual, turn)
+                inner, report = vamp.step(self.model, self.block_a, state.inner, residual, context)
                 misfit = energy(self.model.y - self.model.system.forward(report.estimate))
                 if misfit <= self.watch.lost * energy(self.model.y):
                     return self._watched(replace(state, inner=inner), size, report), replace(report, residual=misfit)
                 state = self.symmetric.start()
-        return self.symmetric.step(state, turn)
+        return self.symmetric.step(state, context)
 
     def _watched(self, state: WatchedVampState, residual: float, report: Report) -> WatchedVampState:
         system, fell = self.model.system, report.var_to_denoiser < self.watch.stalled * state.least_variance
@@ -99,10 +111,3 @@ def _handed_over(state: VampState) -> CoolingState:
     assert state.estimate is not None
     dual = (state.estimate - state.message) * ((1 - state.alpha) / state.alpha)  # x(A→B) − x̂
     return CoolingState(Split(state.estimate, dual), state.var_to_denoiser, state.var_to_linear, state.noise_var)
-
-
-def carried_over(state: State, noise_var: float, new_system: System | None, is_alike: bool) -> State:
-    """The state for another denoiser or noise level, and perhaps for more of the measurements."""
-    if isinstance(state, CoolingState):
-        return state.carried_over(noise_var, new_system, is_alike)
-    return WatchedVampState(replace(state.inner, noise_var=noise_var, memory=None))

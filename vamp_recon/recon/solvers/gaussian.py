@@ -8,22 +8,23 @@ from math import inf
 
 import numpy as np
 
-from vamp_recon.arrays import Array, energy, gaussian, inner, random_signs
+from vamp_recon.arrays import Array, energy, gaussian, inner, power, random_signs
 from vamp_recon.denoisers.gaussian import cosines, roughness
 from vamp_recon.recon.linalg.cg import Limits, Warm, conjugate_gradients
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import linear_block
-from vamp_recon.recon.solvers.base import Report, Solver, Step, Turn, best_constant, error_in
+from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext, best_constant, error_in
 from vamp_recon.recon.system import System
 
-PRIORS = ("ridge", "smooth")
 _SNRS = np.geomspace(1e-3, 1e15, 240)
 _EXACT = Step("linear", is_calibrated=True, uses_spectrum=False, is_final=True)
-_ITERATED = Step("linear", is_calibrated=True, uses_spectrum=True)
+_ITERATED = Step("linear", is_calibrated=True, uses_spectrum=True, shows_noise=False)
+_ERROR_SAMPLES = 2
 
 
-def gaussian_solver(model: Model, prior: str, cg_steps: int | None) -> Solver:
-    return BySvd(model, prior) if model.system.written_out else ByCg(model, prior, cg_steps)
+def log_evidence(model: Model, is_smooth: bool) -> float:
+    """log p(y), for a problem that is small enough to write out."""
+    return BySvd(model, is_smooth).posterior()[0].evidence
 
 
 def _constrained(model: Model, x: Array) -> Array:
@@ -43,8 +44,7 @@ class _Whitened:
 def _whitened(system: System, order: int | None) -> _Whitened:
     """For a prior on differences of this order, or with None on values that are as large as their columns are small."""
     if (_Whitened, order) not in system.kept:
-        assert system.written_out is not None
-        rows, space = system.written_out.matrix.reshape(-1, *system.shape), system.space
+        rows, space = system.dense.matrix.reshape(-1, *system.shape), system.space
         if order:
             scales, rows = roughness(space) ** (-order / 2), cosines(rows, space)
         else:
@@ -64,24 +64,26 @@ def _whitened(system: System, order: int | None) -> _Whitened:
 
 
 @dataclass(frozen=True)
-class BySvd:
+class BySvd(Solver):
     """Exact, for a problem that is small enough to write out. `smooth` also learns which differences to take."""
 
-    model: Model
-    prior: str
+    is_smooth: bool
     usual_snr: float = 1e4  # settles the noise level where the evidence is flat
     snr_spread: float = 7  # of its logarithm
 
-    def start(self) -> None:
+    def start(self, linear: Array | None = None) -> None:
         return None
 
-    def step(self, state: None, turn: Turn) -> tuple[None, Report]:
+    def step(self, state: None, context: StepContext) -> tuple[None, Report]:
         return None, self.posterior()[0]
+
+    def variance_map(self, state: None, rng: np.random.Generator) -> Array:
+        return self.posterior()[1]
 
     def posterior(self) -> tuple[Report, Array]:
         """The estimate under the likeliest form of the prior, and each value's variance."""
         fits = []
-        for order in (0, None) if self.prior == "ridge" else (1, 2, 3):
+        for order in (1, 2, 3) if self.is_smooth else (0, None):
             fits.append(self._fit(order))
             if len(fits) > 1 and fits[-1][0].evidence < fits[-2][0].evidence:
                 break
@@ -122,7 +124,7 @@ class BySvd:
         errors *= (odds @ np.sqrt(totals)) ** 2 / (odds @ totals)
         freedom, noise_var = (float(odds @ unfitted.sum(1)) + count - len(squares)) / count, float(odds @ noise_vars)
         report = Report(_EXACT, estimate, estimate, variance, variance, float(errors.mean()), noise_var)
-        return replace(report, freedom=freedom, evidence=evidence), errors
+        return replace(report, residual_dof=freedom, evidence=evidence), errors
 
 
 @dataclass(frozen=True)
@@ -145,11 +147,10 @@ def _roughening(x: Array, system: System) -> Array:
 
 
 @dataclass(frozen=True)
-class ByCg:
+class ByCg(Solver):
     """For a problem of any size: each iteration solves for one weight, and takes MacKay's step to the next."""
 
-    model: Model
-    prior: str
+    is_smooth: bool
     cg_steps: int | None
     first_weight: float = 0.1  # of the differences, beside AᴴA's diagonal; with less, few steps would not smooth at all
 
@@ -160,19 +161,19 @@ class ByCg:
         steps = self.cg_steps or (10 if system.traits.shift_invariant else 50)
         return Limits(steps, 0.03 if system.measurements > system.unknowns else 0.001)
 
-    def start(self) -> GaussianState:
+    def start(self, linear: Array | None = None) -> GaussianState:
         model, system = self.model, self.model.system
         unexplained = best_constant(model)[1]
         noise_var = model.first_noise_var(unexplained)
         variance = error_in(model, unexplained, noise_var)
-        if self.prior == "smooth":
+        if self.is_smooth:
             variance = min(variance, noise_var * system.unknowns / (self.first_weight * system.trace))
         return GaussianState(variance, noise_var)
 
     def solve(self, state: GaussianState, y: Array, warm: Warm | None) -> tuple[Array, Warm | None, int]:
         """argmin ‖y − A x‖² + (v_w/v) xᴴP x, a warm start for another weight, and the CG steps taken."""
         system, shift = self.model.system, state.noise_var / state.variance
-        if self.prior == "ridge":
+        if not self.is_smooth:
             return linear_block.solve(system, y, shift, warm, self.limits)
 
         def gram(x: Array) -> Array:
@@ -182,15 +183,13 @@ class ByCg:
         found, steps = conjugate_gradients(gram, 0, system.adjoint(y), start, self.limits, system.precondition)
         return found.solution, replace(found, image=found.image - shift * _roughening(found.solution, system)), steps
 
-    def step(self, state: GaussianState, turn: Turn | None) -> tuple[GaussianState, Report]:
+    def step(self, state: GaussianState, context: StepContext | None) -> tuple[GaussianState, Report]:
         model, system = self.model, self.model.system
         constant = best_constant(model)[0]
         if state.change is not None:
             fitted, probe = self.fitted(state)
             size = (
-                energy(state.change)
-                if self.prior == "ridge"
-                else inner(state.change, _roughening(state.change, system))
+                energy(state.change) if not self.is_smooth else inner(state.change, _roughening(state.change, system))
             )
             unfitted = max(system.measurements - fitted, 1) / system.measurements
             noise_var = model.noise.next(system, model.y, state.noise_var, constant + state.change, unfitted)
@@ -203,17 +202,32 @@ class ByCg:
     def fitted(self, state: GaussianState) -> tuple[float, Warm | None]:
         """The degrees of freedom that the solution takes from y; and the probe's solution, to start from again."""
         system = self.model.system
-        if self.prior == "ridge":
+        if not self.is_smooth:
             return system.spectrum.seen(state.noise_var / state.variance), None
         signs = random_signs(np.random.default_rng(0), system.rows.shape, system.dtype) * system.rows
         response, probe, _ = self.solve(state, signs, state.probe)
         return inner(signs, system.forward(response)), probe
 
-    def error_sample(self, state: GaussianState, rng: np.random.Generator) -> Array:
+    def for_new_operator(self, state: GaussianState) -> GaussianState:
+        return replace(state, warm=None, probe=None)
+
+    def residual_dof(self, state: GaussianState, report: Report) -> float:
+        return max(1 - self.fitted(state)[0] / self.model.system.measurements, 1e-9)
+
+    def posterior_variance(self, report: Report) -> float:
+        return 0.0
+
+    def sampled_error(self, state: GaussianState, rng: np.random.Generator) -> float:
+        return power(self._error_sample(state, rng))
+
+    def variance_map(self, state: GaussianState, rng: np.random.Generator) -> Array:
+        return np.asarray(sum(abs(self._error_sample(state, rng)) ** 2 for _ in range(_ERROR_SAMPLES)), float)
+
+    def _error_sample(self, state: GaussianState, rng: np.random.Generator) -> Array:
         """The error on a signal that is drawn from the prior."""
         system = self.model.system
         signal = gaussian(rng, system.shape, system.dtype) * state.variance**0.5
-        if self.prior == "smooth":
+        if self.is_smooth:
             signal = cosines(signal / np.sqrt(roughness(system.space)), system.space, True).astype(system.dtype)
         noise = gaussian(rng, system.rows.shape, system.dtype) * system.rows * state.noise_var**0.5
         return self.solve(state, system.forward(system.confined(signal)) + noise, None)[0] - signal

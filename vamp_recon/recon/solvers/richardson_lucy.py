@@ -13,10 +13,10 @@ from vamp_recon.arrays import Array, energy, inner, random_signs
 from vamp_recon.denoisers.base import Level
 from vamp_recon.errors import InputError
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solvers.base import Report, Step, Turn, best_constant
+from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext, best_constant
 
 NAME = "rl"
-_GROWING = Step("multiplicative", is_calibrated=True, uses_spectrum=False, is_open=True)
+_GROWING = Step("multiplicative", is_calibrated=True, uses_spectrum=False, has_more=True)
 _DENOISED = Step("multiplicative", is_calibrated=True, uses_spectrum=False, is_final=True)
 
 
@@ -76,8 +76,7 @@ class _Fit:
 
 
 @dataclass(frozen=True)
-class RichardsonLucy:
-    model: Model
+class RichardsonLucy(Solver):
     growth: float = 1.2  # of the steps taken, in each iteration
     overshoot: float = 1.6  # of those that predict best, since the denoiser takes noise out again
     gain: float = 0.999  # of the score, to count as better
@@ -86,13 +85,13 @@ class RichardsonLucy:
     denoisings: int = 5  # of the square root, at most; each clears what the steps before it have let in
     between: float = 0.4  # the steps from one to the next, as a share of those that predict best
 
-    def start(self) -> LucyState:
+    def start(self, linear: Array | None = None) -> LucyState:
         if self.model.counts is None:
             raise InputError(f"--denoisers {NAME} needs a nonnegative convolution with /noise_model photons")
         signals = np.stack([best_constant(self.model)[0] + 1e-6] * 2)
         return LucyState(signals, signals)
 
-    def step(self, state: LucyState, turn: Turn) -> tuple[LucyState, Report]:
+    def step(self, state: LucyState, context: StepContext) -> tuple[LucyState, Report]:
         twins, is_done = _Twins(self.model, self.nudge), False
         if state.steps < min(self.overshoot * max(state.best_steps, 3), self.most_steps):
             state, fit = self._searched(twins, state)
@@ -100,7 +99,7 @@ class RichardsonLucy:
         else:
             steps = ceil(self.between * state.best_steps) if state.denoisings else 0
             noisy = twins.stepped(state.signals, state.signals, range(steps))[0]
-            denoised = self._denoised(noisy, turn)
+            denoised = self._denoised(noisy, context)
             fit = twins.fit(signals := twins.stepped(denoised, denoised, range(1))[0])  # denoising a root loses light
             if state.denoisings and self.gain * fit.score > state.least_score:  # it is wearing points down
                 is_done, fit = True, twins.fit(state.signals)
@@ -109,7 +108,7 @@ class RichardsonLucy:
                 is_done = state.denoisings == self.denoisings
         step, error = _DENOISED if is_done else _GROWING, state.error_var
         report = Report(step, noisy[0], state.signals[0], error, error, error, twins.noise_var)
-        return state, replace(report, residual=fit.residual, freedom=fit.unfitted)
+        return state, replace(report, residual=fit.residual, residual_dof=fit.unfitted)
 
     def _searched(self, twins: _Twins, state: LucyState) -> tuple[LucyState, _Fit]:
         """More steps, in search of the number that predicts best."""
@@ -123,8 +122,8 @@ class RichardsonLucy:
         is_best = fit.score < self.gain * state.least_score
         return replace(state, least_score=fit.score, best_steps=steps) if is_best else state, fit
 
-    def _denoised(self, signals: Array, turn: Turn) -> Array:
+    def _denoised(self, signals: Array, context: StepContext) -> Array:
         roots = np.sqrt(signals)
         variance = float(np.average((roots[1] - roots[0]) ** 2, weights=roots[0])) / self.nudge**2
         level = Level(variance * self.model.strength**2 + 1e-30)
-        return np.stack([np.maximum(turn.denoiser.tune(root, level)(root), 1e-4) ** 2 for root in roots])
+        return np.stack([np.maximum(context.denoiser.tune(root, level)(root), 1e-4) ** 2 for root in roots])

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from vamp_recon.arrays import Array
 from vamp_recon.recon.model import Model
-from vamp_recon.recon.solvers.base import Report, Step, Turn, best_constant, denoise, error_in
+from vamp_recon.recon.solvers.base import Report, Step, StepContext, best_constant, denoise, error_in
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class LinearOutcome:
 class BlockA(Protocol):
     @property
     def step(self) -> Step: ...
-    def __call__(self, state: VampState, residual: Array, turn: Turn) -> LinearOutcome: ...
+    def __call__(self, state: VampState, residual: Array, context: StepContext) -> LinearOutcome: ...
 
 
 def start(model: Model) -> VampState:
@@ -43,14 +43,16 @@ def start(model: Model) -> VampState:
     return VampState(constant, error_in(model, unexplained, noise_var), noise_var)
 
 
-def step(model: Model, block_a: BlockA, state: VampState, residual: Array, turn: Turn) -> tuple[VampState, Report]:
+def step(
+    model: Model, block_a: BlockA, state: VampState, residual: Array, context: StepContext
+) -> tuple[VampState, Report]:
     """One iteration, given the residual y − A x(B→A)."""
     # Block A
-    linear = block_a(state, residual, turn)
+    linear = block_a(state, residual, context)
     noisy, variance = state.message + linear.correction, linear.var_to_denoiser
 
     # Block B
-    estimate, alpha = denoise(model, turn, noisy, variance)
+    estimate, alpha = denoise(model, context, noisy, variance)
     message = (estimate - alpha * noisy) / (1 - alpha)
     var_to_linear = variance * alpha / (1 - alpha)
 

@@ -7,7 +7,7 @@ from vamp_recon.arrays import Array, energy
 from vamp_recon.recon.linalg.cg import Limits, Warm
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import linear_block
-from vamp_recon.recon.solvers.base import Step, Turn, error_in
+from vamp_recon.recon.solvers.base import Step, StepContext, error_in
 from vamp_recon.recon.solvers.vamp import LinearOutcome, VampState
 
 
@@ -30,7 +30,7 @@ class WarmCg:
     release: float = 0.8  # of the pretended noise, each iteration
     step: Step = Step("vamp", is_calibrated=True, uses_spectrum=True)  # noqa: RUF009
 
-    def __call__(self, state: VampState, residual: Array, turn: Turn) -> LinearOutcome:
+    def __call__(self, state: VampState, residual: Array, context: StepContext) -> LinearOutcome:
         system, noise_var, memory = self.model.system, state.noise_var, state.memory or WarmMemory()
         variance = self._steadied(state, memory, energy(residual)) if self.steadies else state.var_to_linear
 

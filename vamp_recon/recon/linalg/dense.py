@@ -19,7 +19,7 @@ def is_small(operator: Operator) -> bool:
     return rows * columns <= min(_MOST_WORK / min(rows, columns), _MOST_ENTRIES) and not operator.is_real_linear
 
 
-class WrittenOut(Wrapper):
+class DenseSvd(Wrapper):
     """`matrix` is in double precision, and has a column of zeros for each unknown outside the `support`."""
 
     def __init__(self, inner: Operator, dtype: np.dtype[Any], support: Array | None) -> None:
@@ -41,6 +41,17 @@ class WrittenOut(Wrapper):
     @cached_property
     def _decomposed(self) -> tuple[Array, Array, Array]:
         return np.linalg.svd(self.matrix, full_matrices=False)
+
+    @cached_property
+    def correlations(self) -> tuple[Array, Array]:
+        """AᴴA with each column divided by its scale, and those scales.
+
+        That is its norm, whatever units it is in; but at least the median, lest what y hardly sees grow without bound.
+        """
+        norms = np.linalg.norm(self.matrix, axis=0)
+        norms = np.maximum(norms, np.median(norms[norms > 0]))
+        columns = self.matrix / norms
+        return columns.conj().T @ columns, norms
 
     def gram_eigenvalues(self) -> Array:
         return self._decomposed[1] ** 2

@@ -7,13 +7,16 @@ from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import linear_block
 from vamp_recon.recon.solvers.base import Report, Step
+from vamp_recon.recon.solvers.cooling import SYMMETRIC
 
 STEP = Step("texture", is_calibrated=False, uses_spectrum=True, is_final=True)
 _TRUST = 3  # the estimate is taken to be this many times as uncertain as the denoiser's input
 _MOST_ADDED = 0.002  # of the image's power. Noise comes back too, so in a noisier scan the step fades
 
 
-def with_texture(model: Model, estimate: Array, last: Report) -> Report:
+def with_texture(model: Model, estimate: Array, last: Report) -> Report | None:
+    if last.step != SYMMETRIC:
+        return None
     system, shift = model.system, last.noise_var * model.strength**2 / (_TRUST * last.var_to_denoiser)
     change, _, steps = linear_block.solve(system, model.y - system.forward(estimate), shift, None, Limits(10, 0.1))
     change *= min(_MOST_ADDED * energy(estimate) / (energy(change) or 1), 1)

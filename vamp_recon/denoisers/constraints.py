@@ -1,6 +1,7 @@
 """What may be known of an image besides its prior. Each wraps any denoiser, and is named after it, as in bm3d+dark."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -58,4 +59,13 @@ def _with_time(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimat
     return lambda values: np.tensordot(components, estimator(np.tensordot(components.conj().T, values, 1)), 1)
 
 
-AIDS = {"time": _with_time, "dark": _with_dark, "phase": _with_phase}
+@dataclass(frozen=True)
+class Constraint:
+    name: str
+    wrap: Callable[[Tuner, Space, Array, Level], Estimator]
+    allowance: float = 1.0  # times worse that it may at first predict, and still be worth a run
+
+
+TIME, PHASE = Constraint("time", _with_time), Constraint("phase", _with_phase)
+DARK = Constraint("dark", _with_dark, 1.5)  # it takes mass that the next linear steps put back elsewhere
+CONSTRAINTS = {each.name: each for each in (TIME, DARK, PHASE)}

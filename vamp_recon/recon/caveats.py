@@ -6,9 +6,9 @@ import numpy as np
 
 from vamp_recon.arrays import Array, energy, random_signs
 from vamp_recon.errors import listed
-from vamp_recon.recon.candidates import Trial, Verdict
 from vamp_recon.recon.driver import Progress
-from vamp_recon.recon.plan import Plan, is_gaussian, is_pointwise
+from vamp_recon.recon.plan import Plan
+from vamp_recon.recon.selection.rule import Trial
 from vamp_recon.recon.system import System
 
 _MOSTLY_ERROR_DB, _RESOLVED_DB = -5.0, -40.0
@@ -21,8 +21,8 @@ _GAIN_PROBES = 16
 _WILD_SHARE = 0.03  # of the residual's energy
 
 
-def doubts(
-    plan: Plan, progress: Progress, trials: tuple[Trial, ...], verdict: Verdict, nmse_db: float
+def caveats(
+    plan: Plan, progress: Progress, trials: list[Trial], winner: Trial | None, nmse_db: float
 ) -> tuple[str, ...]:
     if progress.status == "diverged" or progress.report is None:
         return ()
@@ -30,23 +30,17 @@ def doubts(
         _mostly_error(nmse_db),
         _unseen_mean(plan),
         _crowded_peaks(plan, progress) if nmse_db > _RESOLVED_DB else None,
-        _untold_noise(plan, trials, verdict.winner),
+        _untold_noise(plan, trials, winner),
         _outliers(plan, progress),
     )
-    return _fallen_back(trials, verdict.winner) + tuple(f"Warning: {each}" for each in warnings if each)
+    return _fallen_back(plan, trials) + tuple(f"Warning: {each}" for each in warnings if each)
 
 
-def _names(plan: Plan) -> tuple[str, ...]:
-    return tuple(denoiser.name for denoiser in plan.ladder)
-
-
-def _fallen_back(trials: tuple[Trial, ...], winner: Trial) -> tuple[str, ...]:
-    failed = dict.fromkeys(
-        each.candidate.prior for each in trials if each.score == inf and each.iterations and each is not winner
-    )
-    if not (failed and is_gaussian((winner.candidate.prior,))):
+def _fallen_back(plan: Plan, trials: list[Trial]) -> tuple[str, ...]:
+    failed = [each.candidate.prior.name for each in trials if each.outcome.score == inf and each.outcome.iterations]
+    if not (failed and plan.prior.is_gaussian):
         return ()
-    return (f"{', '.join(failed)} diverged, so this is the linear estimate ({winner.candidate.prior})",)
+    return (f"{', '.join(dict.fromkeys(failed))} diverged, so this is the linear estimate ({plan.prior.name})",)
 
 
 def _mostly_error(nmse_db: float) -> str | None:
@@ -58,7 +52,7 @@ def _mostly_error(nmse_db: float) -> str | None:
 def _unseen_mean(plan: Plan) -> str | None:
     """Only a prior on single samples can supply a mean that y says nothing of."""
     system = plan.model.system
-    if energy(system.flat_response) > _BLIND * system.trace or is_pointwise(_names(plan)):
+    if energy(system.flat_response) > _BLIND * system.trace or plan.prior.is_sparse:
         return None
     return "no measurement sees the signal's mean, so it is arbitrary, and the estimated NMSE leaves it out"
 
@@ -66,7 +60,7 @@ def _unseen_mean(plan: Plan) -> str | None:
 def _crowded_peaks(plan: Plan, progress: Progress) -> str | None:
     """Where neighbouring columns are alike, one spike, two close ones and a narrow peak can all fit y."""
     system, sizes = plan.model.system, abs(progress.estimate - np.median(progress.estimate.real))
-    if sizes.ndim > 1 or is_gaussian(_names(plan)) or np.mean(sizes**4) < _PEAKED * np.mean(sizes**2) ** 2:
+    if sizes.ndim > 1 or plan.prior.is_gaussian or np.mean(sizes**4) < _PEAKED * np.mean(sizes**2) ** 2:
         return None
     impulse = system.constant(0)
     impulse[sizes.argmax()] = 1
@@ -82,12 +76,21 @@ def _crowded_peaks(plan: Plan, progress: Progress) -> str | None:
     )
 
 
-def _untold_noise(plan: Plan, trials: tuple[Trial, ...], winner: Trial) -> str | None:
+def _untold_noise(plan: Plan, trials: list[Trial], winner: Trial | None) -> str | None:
     system, noise = plan.model.system, plan.model.noise
-    ridge = min((each.score for each in trials if each.candidate.prior == "ridge"), default=inf)
     if not system.traits.is_arbitrary or system.measurements > system.unknowns or noise.given is not None:
         return None
-    if system.space.is_image or winner.candidate.prior == "smooth" or _CLEAR * winner.score < ridge:
+    white = [
+        each.outcome.score
+        for each in trials
+        if each.candidate.prior.is_gaussian and not each.candidate.prior.needs_order
+    ]
+    if (
+        system.space.is_image
+        or plan.prior.needs_order
+        or not (winner and white)
+        or _CLEAR * winner.outcome.score < min(white)
+    ):
         return None
     return (
         "with no more measurements than unknowns, y cannot tell noise from a rough signal, so the noise level and the "

@@ -1,0 +1,1 @@
+"""The priors that a run can choose from, and the usual ones to offer."""

@@ -1,0 +1,1 @@
+"""The sparse prior for columns that are alike."""

@@ -1,0 +1,76 @@
+"""What y and A show before any prior is run. Priors say by it where they apply."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from vamp_recon.arrays import Array, energy, gaussian, inner
+from vamp_recon.recon.mixing import mixes_spikes
+from vamp_recon.recon.model import Model
+from vamp_recon.recon.noise_level import plainly_differ
+from vamp_recon.recon.scan import Scan
+from vamp_recon.recon.solvers.gaussian import log_evidence
+
+_DECISIVE = 2.5  # in log evidence
+_ALIKE = 0.5  # the correlation of two columns
+_PROBED_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class Survey:
+    scan: Scan
+    model: Model  # the one on which priors will be scored
+
+    @cached_property
+    def _evidence(self) -> tuple[float, float]:
+        """Of Gaussian priors on the values and on their differences, with the noise level learned."""
+        free = replace(self.model, noise=replace(self.model.noise, given=None))
+        return log_evidence(free, is_smooth=False), log_evidence(free, is_smooth=True)
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        """Whether neighbouring unknowns are alike: whether the order of the columns matters."""
+        if not self.model.system.is_small:
+            return looks_smooth(self.model)
+        return self._evidence[1] > self._evidence[0] + _DECISIVE
+
+    @cached_property
+    def doubts_stated_noise(self) -> bool:
+        noise = self.model.noise
+        if noise.given is None:
+            return False
+        if self.model.system.is_small:
+            return max(self._evidence) > log_evidence(self.model, self.is_smooth) + _DECISIVE
+        return plainly_differ(noise.given, noise.bound or noise.given)
+
+    @cached_property
+    def is_against_spikes(self) -> bool:
+        """A smooth signal is, unless the operator mixes single samples: under a blur, spikes can mimic anything."""
+        return self.is_smooth and not mixes_spikes(self.model.system)
+
+    @cached_property
+    def has_alike_columns(self) -> bool:
+        system = self.model.system
+        for column in np.linspace(0, system.space.size - 1, _PROBED_COLUMNS + 2, dtype=int)[1:-1]:
+            impulse = system.constant(0)
+            impulse.flat[column] = 1
+            overlaps = abs(system.normal(impulse))
+            if np.sum(overlaps > _ALIKE * overlaps.flat[column]) > 1:
+                return True
+        return False
+
+
+def looks_smooth(model: Model, least_gain: float = 0.05) -> bool:
+    """Whether Aᴴy is clearly smoother than a white signal would make it."""
+    system, flat = model.system, model.system.flat_response
+
+    def roughness(y: Array) -> float:
+        back = system.adjoint(y - flat * (inner(flat, y) / (energy(flat) or 1)))
+        return sum(energy(np.diff(back, axis=axis)) for axis in system.space.grid_axes) / (energy(back) or 1)
+
+    white = system.forward(system.confined(gaussian(np.random.default_rng(0), system.shape, system.dtype)))
+    # A random operator spreads even a few measurements over every sample.
+    samples = system.unknowns if system.traits.looks_random else min(system.measurements, system.unknowns)
+    chance = 5 / np.sqrt(samples)
+    return bool(roughness(model.y) < (1 - np.clip(chance, least_gain, 0.5)) * roughness(white))
