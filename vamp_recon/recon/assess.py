@@ -28,8 +28,7 @@ def assess(planner: Planner, state: SelectionState, item: int, least_size: float
     mean_square = error.mean_square(
         plan, progress, chosen.outcome.error_share if chosen else 0.0, state.disagreement, settings
     ) * power(units / relative)
-    if model.system.unseen is not None and model.system.traits.is_arbitrary:  # they are as large as the others
-        mean_square += power(x / relative) * float(model.system.unseen.mean())
+    mean_square += error.unmeasured(plan, x / relative, settings.seed)
     nmse_db = decibels(mean_square / (max(power(x / relative), (least_size / relative) ** 2) + mean_square or 1))
     if progress.status == "diverged":
         nmse_db = 0.0

@@ -1,6 +1,5 @@
 """How wrong an estimate is, and where, without the truth."""
 
-from dataclasses import replace
 
 import numpy as np
 
@@ -8,12 +7,14 @@ from vamp_recon.arrays import Array, gaussian, power
 from vamp_recon.denoisers.base import Level
 from vamp_recon.recon.driver import Progress, Run
 from vamp_recon.recon.linalg.cg import Limits
+from vamp_recon.recon.mixing import mixes_spikes
 from vamp_recon.recon.plan import Plan, make_plan
 from vamp_recon.recon.solvers import douglas_rachford
 from vamp_recon.recon.solvers.base import Report, StepContext, denoise
 from vamp_recon.settings import Settings
 
 _MOST_BOOTSTRAPPED = 5000  # unknowns; up to here, solving again costs little
+_COLUMN_PROBES, _FAINT = 8, 0.01  # the second is a share of the mean column's energy
 _SHIFT = 3  # samples
 _SHORTFALL = 1.25  # of α v(A→B), for a denoiser that is not the best there is, or whose noise is not white
 _SAMPLES, _UNSETTLED = 16, 2  # iterations for the map, and those before them that are not counted
@@ -36,30 +37,59 @@ def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: f
         squares, slopes = model.column_scales**2, _slopes(plan, report)
         own *= float(np.mean(squares * slopes) / (np.mean(squares) * np.mean(slopes) or 1))
     if model.validation:  # under a random operator, α v(A→B) is the steadier of the two
-        return max(own, held_out * power(progress.estimate) * (not system.traits.looks_random))
-    if not report.step.is_calibrated and system.space.size <= _MOST_BOOTSTRAPPED and not settings.names_code:
-        own = max(own, report.error_var * _shortfall(plan, progress, settings, rng))
-    return max(own, disagreement * power(progress.estimate) * (not plan.prior.is_gaussian))
+        own = max(own, held_out * power(progress.estimate) * (not system.traits.looks_random))
+    elif not plan.prior.is_gaussian:
+        own = max(own, disagreement * power(progress.estimate))
+    if not (_needs_bootstrap(plan, report, settings) and (shortfall := _shortfall(plan, progress, settings, rng))):
+        return own
+    # An estimate is easier to recover than the truth was, so a lower figure is believed only half way.
+    return max(bootstrapped := report.error_var * shortfall, (own * bootstrapped) ** 0.5)
+
+
+def _needs_bootstrap(plan: Plan, report: Report, settings: Settings) -> bool:
+    """Held-out measurements show an error in single samples, but not one in directions that none measures."""
+    model, prior = plan.model, plan.prior
+    if prior.is_gaussian or (prior.is_sparse and model.validation) or settings.names_code:
+        return False
+    is_small = model.system.space.size <= _MOST_BOOTSTRAPPED
+    return is_small and not (report.step.is_calibrated and (settings.is_plain or mixes_spikes(model.system)))
 
 
 def _shortfall(plan: Plan, progress: Progress, settings: Settings, rng: np.random.Generator) -> float:
-    """The true error over the run's own measure of it, on signals like this one.
+    """The true error over the run's own measure of it, on signals like this one; 0 if none could be solved.
 
     They are the estimate, turned and shifted so that the operator meets it afresh.
     """
     model, system, axes = plan.model, plan.model.system, plan.model.system.space.grid_axes
-    turned = np.flip(progress.estimate, axes)
+    scales = 1 if model.column_scales is None else model.column_scales
+    turned = np.flip(estimate := progress.estimate * scales, axes)
     padding = [(_SHIFT * (axis in axes), 0) for axis in range(turned.ndim)]
-    shifted = np.pad(progress.estimate, padding, "edge")[tuple(map(slice, turned.shape))]
-    errors = []
+    shifted = np.pad(estimate, padding, "edge")[tuple(map(slice, turned.shape))]
+    ratios = []
     for signal in (turned.T if turned.shape == turned.shape[::-1] else turned, shifted):
-        noise = gaussian(rng, model.y.shape, system.dtype) * system.rows * progress.noise_var**0.5
-        y = system.forward(signal := system.confined(signal.copy())) + noise
-        posed = replace(model, y=y, noise=replace(model.noise, given=progress.noise_var), holdout=None)
+        signal = system.confined((signal / scales).astype(system.dtype))
+        posed = model.measuring(signal, progress.noise_var, rng)
         again = Run(make_plan(posed, plan.prior, settings), settings).to_the_end()
-        is_sound = again.status != "diverged"
-        errors.append(power(again.estimate - signal) / again.report.error_var if again.report and is_sound else 0.0)
-    return float(np.mean(errors))
+        if again.report and again.status != "diverged":
+            ratios.append(
+                power((again.estimate - signal) * scales) / power(np.ones(1) * scales) / again.report.error_var
+            )
+    return float(np.mean(ratios or 0))
+
+
+def unmeasured(plan: Plan, x: Array, seed: int) -> float:
+    """The mean squared error in values that y hardly sees and the prior cannot infer. They are like the others."""
+    model, system = plan.model, plan.model.system
+    if system.traits.is_arbitrary:
+        return 0.0 if system.unseen is None else power(x) * float(system.unseen.mean())
+    if not plan.prior.is_sparse:
+        return 0.0
+    rng = np.random.default_rng([seed, 8])
+    draws = (gaussian(rng, system.rows.shape, system.dtype) * system.rows for _ in range(_COLUMN_PROBES))
+    energies = np.sum([abs(system.adjoint(draw)) ** 2 for draw in draws], axis=0)
+    is_faint = system.confined(1.0 * (energies < _FAINT * energies.mean()))
+    share = min(float(model.output(is_faint).real.mean()), 0.99)
+    return float(np.var(x)) * share / (1 - share)
 
 
 def _slopes(plan: Plan, report: Report) -> Array:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from vamp_recon.arrays import Array, energy, is_single
+from vamp_recon.arrays import Array, energy, gaussian, is_single
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Filtered, OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
 from vamp_recon.recon.columns import EvenColumns, with_even_columns
@@ -52,6 +52,19 @@ class Model:
             return self
         system, y, along_mean = self.site(estimate)
         return replace(self, system=system, y=y, along_mean=along_mean)
+
+    def measuring(self, signal: Array, noise_var: float, rng: np.random.Generator) -> "Model":
+        """The same model with simulated measurements of this signal, whose noise level it is told."""
+        system, mean = self.system, self.system.common_mean
+        return replace(
+            self,
+            y=system.forward(signal) + gaussian(rng, self.y.shape, system.dtype) * system.rows * noise_var**0.5,
+            along_mean=np.vdot(mean.right, signal).item() if mean else 0.0,
+            noise=replace(self.noise, given=noise_var),
+            holdout=None,
+            validation=None,
+            site=None,
+        )
 
     def with_mean_restored(self, estimate: Array) -> Array:
         mean = self.system.common_mean

@@ -11,7 +11,8 @@ from vamp_recon.recon.noise_level import plainly_differ
 from vamp_recon.recon.prior import Prior
 
 _REFUTED = 1.5  # the odds against a noise level that y contradicts
-_NEAR, _INFLATED = 1.25, 10  # times the best score; and times the least posterior variance among scores that near
+_NEAR = 1.25  # times the best score
+_INFLATED, _MORE_FITTED = 10, 0.9  # a posterior variance, and the residual degrees of freedom, over a near rival's
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Outcome:
     noise_shown: float = 0.0  # the one that its residual shows; 0 if too little of y is left unfitted to tell
     error_var: float = 0.0  # its own posterior variance; 0 if it has none
     error_share: float = 0.0  # of the estimate's power, as held-out measurements show it
+    residual_dof: float = 1.0  # the share of y's degrees of freedom that it leaves unfitted
 
     @property
     def score(self) -> float:
@@ -68,13 +70,10 @@ class Trial:
         return self.outcome.score * self.candidate.prior.odds * (_REFUTED if self.is_refuted else 1)
 
 
-def _without_inflated(trials: Sequence[Trial]) -> list[Trial]:
+def _fits_noise(trial: Trial, rival: Trial) -> bool:
     """Prediction cannot see noise that is fitted where A hardly measures, but the posterior variance can."""
-    near = _NEAR * min(trial.score for trial in trials)
-    least = min(
-        (each.outcome.error_var for each in trials if each.outcome.error_var and each.score <= near), default=inf
-    )
-    return [trial for trial in trials if trial.outcome.error_var <= _INFLATED * least]
+    own, other = trial.outcome, rival.outcome
+    return own.error_var > _INFLATED * other.error_var > 0 and own.residual_dof < _MORE_FITTED * other.residual_dof
 
 
 def winner(trials: Sequence[Trial]) -> Trial:
@@ -82,7 +81,8 @@ def winner(trials: Sequence[Trial]) -> Trial:
 
     A stated noise level is preferred to a learned one, and then the likelier prior.
     """
-    sound = _without_inflated(trials)
+    near = [trial for trial in trials if trial.score <= _NEAR * min(each.score for each in trials)]
+    sound = [trial for trial in trials if not any(_fits_noise(trial, rival) for rival in near)]
     best = min(sound, key=lambda trial: trial.score)
     tied = (trial for trial in sound if trial.score <= best.score + trial.outcome.standard_error(best.outcome))
     return min(tied, key=lambda trial: (not trial.candidate.is_stated, trial.candidate.prior.preference, trial.score))

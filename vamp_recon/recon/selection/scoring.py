@@ -64,19 +64,11 @@ def outcome_of(plan: Plan, progress: Progress, linear: Array | None) -> Outcome:
             0.0,
         )
         error_var = plan.solver.posterior_variance(report) * model.signal_unit * model.signal_unit
-    shown = _noise_shown(plan, progress)
-    return Outcome(losses * unit, progress.iterations, resolution, noise_var * unit, shown * unit, error_var, share)
-
-
-def _noise_shown(plan: Plan, progress: Progress) -> float:
-    model, report = plan.model, progress.report
-    assert report is not None
-    if not report.step.shows_noise:
-        return 0.0
-    dof = plan.solver.residual_dof(progress.state, report)
-    if dof < _LEAST_DOF:
-        return 0.0
-    return model.noise.shown(model.system, model.y, progress.estimate if report.fitted is None else report.fitted, dof)
+    dof, shown = plan.solver.residual_dof(progress.state, report) if report.step.shows_noise else 1.0, 0.0
+    if report.step.shows_noise and dof >= _LEAST_DOF:
+        fitted = progress.estimate if report.fitted is None else report.fitted
+        shown = model.noise.shown(model.system, model.y, fitted, dof) * unit
+    return Outcome(losses * unit, progress.iterations, resolution, noise_var * unit, shown, error_var, share, dof)
 
 
 def _error_share(model: Model, misses: Array, progress: Progress, linear: Array) -> float:
