@@ -8,14 +8,13 @@ from vamp_recon.arrays import Array, energy, random_signs
 from vamp_recon.errors import listed
 from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.plan import Plan
-from vamp_recon.recon.selection.rule import Trial
+from vamp_recon.recon.selection.rule import CLEAR, Trial
 from vamp_recon.recon.system import System
 
 _MOSTLY_ERROR_DB, _RESOLVED_DB = -5.0, -40.0
 _BLIND = 1e-9  # the response to a constant, over that to a white signal of the same power
 _ALIKE = 0.5  # the correlation of two columns
 _PEAKED = 10  # kurtosis; a Gaussian's is 3
-_CLEAR = 2  # times better than `ridge`, for a prior to have found structure that noise lacks
 _WILD = 4.5  # times the miss that a tenth of the measurements exceed: over 7 standard deviations
 _GAIN_PROBES = 16
 _WILD_SHARE = 0.03  # of the residual's energy
@@ -77,20 +76,10 @@ def _crowded_peaks(plan: Plan, progress: Progress) -> str | None:
 
 
 def _untold_noise(plan: Plan, trials: list[Trial], winner: Trial | None) -> str | None:
-    system, noise = plan.model.system, plan.model.noise
-    if not system.traits.is_arbitrary or system.measurements > system.unknowns or noise.given is not None:
+    if winner is None or plan.prior.needs_order or not plan.model.hides_noise:
         return None
-    white = [
-        each.outcome.score
-        for each in trials
-        if each.candidate.prior.is_gaussian and not each.candidate.prior.needs_order
-    ]
-    if (
-        system.space.is_image
-        or plan.prior.needs_order
-        or not (winner and white)
-        or _CLEAR * winner.outcome.score < min(white)
-    ):
+    white = (each for each in trials if each.candidate.prior.is_gaussian and not each.candidate.prior.needs_order)
+    if CLEAR * winner.outcome.score < min((each.outcome.score for each in white), default=inf):
         return None
     return (
         "with no more measurements than unknowns, y cannot tell noise from a rough signal, so the noise level and the "

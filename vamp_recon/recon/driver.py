@@ -176,7 +176,7 @@ class Run:
         return max(stage, ladder.lowest_stage(iteration, len(plan.ladder), settings.max_iter))
 
     def _has_settled(self, progress: Progress, tolerance: float) -> bool:
-        if progress.report is None:
+        if progress.report is None or progress.report.is_annealing:
             return False
         step = progress.report.step
         if self._model.held_out and not step.is_final:

@@ -1,6 +1,5 @@
 """How wrong an estimate is, and where, without the truth."""
 
-
 import numpy as np
 
 from vamp_recon.arrays import Array, gaussian, power

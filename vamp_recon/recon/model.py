@@ -46,6 +46,13 @@ class Model:
     def is_image(self) -> bool:
         return self.system.space.is_image
 
+    @property
+    def hides_noise(self) -> bool:
+        """Whether y alone cannot tell noise from a rough signal, as under a square or wide matrix."""
+        system = self.system
+        is_open = self.noise.given is None and not self.is_image
+        return is_open and system.traits.is_arbitrary and system.measurements <= system.unknowns
+
     def about(self, estimate: Array) -> "Model":
         """The model for the next iteration, with the likelihood expanded about this estimate."""
         if self.site is None:
@@ -85,7 +92,7 @@ class Model:
 
     def next_noise_var(self, noise_var: float, fitted: Array, variance: float) -> float:
         if self.noise.given is not None:
-            return noise_var
+            return max(self.noise.given, self.noise.least)
         dof = residual_dof(self.system, noise_var, variance)
         learned = self.noise.next(self.system, self.y, noise_var, fitted, dof)
         if self.held_out is None or self.noise.shows:

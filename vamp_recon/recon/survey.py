@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.solvers.gaussian import log_evidence
 
 _DECISIVE = 2.5  # in log evidence
+_SURE_GAIN, _CHANCE = 0.5, 5  # in smoothness; and the most that one independent sample gains by chance
 _ALIKE = 0.5  # the correlation of two columns
 _PROBED_COLUMNS = 8
 
@@ -65,12 +67,18 @@ def looks_smooth(model: Model, least_gain: float = 0.05) -> bool:
     """Whether Aᴴy is clearly smoother than a white signal would make it."""
     system, flat = model.system, model.system.flat_response
 
-    def roughness(y: Array) -> float:
-        back = system.adjoint(y - flat * (inner(flat, y) / (energy(flat) or 1)))
+    def back_projected(y: Array) -> Array:
+        return system.adjoint(y - flat * (inner(flat, y) / (energy(flat) or 1)))
+
+    def roughness(back: Array) -> float:
         return sum(energy(np.diff(back, axis=axis)) for axis in system.space.grid_axes) / (energy(back) or 1)
 
-    white = system.forward(system.confined(gaussian(np.random.default_rng(0), system.shape, system.dtype)))
-    # A random operator spreads even a few measurements over every sample.
+    white = system.confined(gaussian(np.random.default_rng(0), system.shape, system.dtype))
+    back = back_projected(system.forward(white))
+    gain = 1 - roughness(back_projected(model.y)) / (roughness(back) or inf)
+    if not least_gain < gain < _SURE_GAIN:
+        return gain >= _SURE_GAIN
+    # A random operator spreads even a few measurements over every sample, and a blur leaves few independent ones.
     samples = system.unknowns if system.traits.looks_random else min(system.measurements, system.unknowns)
-    chance = 5 / np.sqrt(samples)
-    return bool(roughness(model.y) < (1 - np.clip(chance, least_gain, 0.5)) * roughness(white))
+    powers = abs(np.fft.fftn(np.diff(back.astype(complex), axis=system.space.grid_axes[-1]))) ** 2
+    return bool(gain > _CHANCE / min(samples, 2 * powers.sum() ** 2 / (energy(powers) or 1)) ** 0.5)

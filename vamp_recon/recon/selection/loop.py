@@ -11,7 +11,7 @@ from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.result import Row
 from vamp_recon.recon.selection import scoring
-from vamp_recon.recon.selection.rule import Candidate, Outcome, Trial
+from vamp_recon.recon.selection.rule import CLEAR, Candidate, Outcome, Trial
 from vamp_recon.recon.selection.screening import RACE_INTERVAL, Screen, is_out_of_reach
 from vamp_recon.recon.solvers.base import Handover
 
@@ -145,7 +145,12 @@ class Selection:
         """
         own = chosen.outcome
         second = _best([each for each in ended if each[0].candidate.prior.ladder != chosen.candidate.prior.ladder])
-        if not second or not _GAPS * own.noise_var < own.score:
+        if not second:
+            return 0.0
+        is_untold = (
+            self._planner.trial_plan(chosen.candidate).model.hides_noise and second[0].outcome.score < CLEAR * own.score
+        )
+        if not (is_untold or _GAPS * own.noise_var < own.score):
             return 0.0
         ours, theirs = (
             self._planner.trial_plan(trial.candidate).model.in_own_units(run.estimate)

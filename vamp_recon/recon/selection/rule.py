@@ -10,6 +10,7 @@ from vamp_recon.arrays import Array
 from vamp_recon.recon.noise_level import plainly_differ
 from vamp_recon.recon.prior import Prior
 
+CLEAR = 2  # times better than another prior, for one to have found structure that noise lacks
 _REFUTED = 1.5  # the odds against a noise level that y contradicts
 _NEAR = 1.25  # times the best score
 _INFLATED, _MORE_FITTED = 10, 0.9  # a posterior variance, and the residual degrees of freedom, over a near rival's

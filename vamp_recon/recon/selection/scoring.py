@@ -6,9 +6,11 @@ import numpy as np
 
 from vamp_recon.arrays import Array, energy, power
 from vamp_recon.recon.driver import Progress
+from vamp_recon.recon.mixing import mixes_spikes
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.selection.rule import Outcome
+from vamp_recon.recon.solvers.base import Report
 
 _BLOCKS = 64  # of neighbouring measurements, whose errors go together
 _LEAST_DOF = 0.3  # with less of y left unfitted, the residual only repeats the level that was assumed
@@ -29,6 +31,13 @@ def held_out_losses(misses: Array) -> Array:
     return np.asarray(sizes.mean() * (2 * sizes - sizes.mean()))
 
 
+def _is_counted_truly(model: Model, report: Report) -> bool:
+    """The degrees of freedom are, by an exact posterior, and by VAMP's rule under an operator that mixes."""
+    if report.fitted is None or (model.is_image and model.system.traits.looks_random):
+        return True
+    return report.step.is_calibrated and mixes_spikes(model.system)
+
+
 def leave_one_out_losses(plan: Plan, progress: Progress, is_returned: bool = True) -> Array:
     """By generalised cross-validation: leaving a measurement out divides the linear block's residual by its share of
     the degrees of freedom. To that comes whatever the returned estimate misses beyond the linear block's.
@@ -39,7 +48,7 @@ def leave_one_out_losses(plan: Plan, progress: Progress, is_returned: bool = Tru
     if is_returned and report.fitted is not None:
         misses = model.y - model.system.forward(progress.estimate)
     dof = plan.solver.residual_dof(progress.state, report)
-    if not (report.step.is_calibrated or (model.is_image and model.system.traits.looks_random)):  # where theory holds
+    if not _is_counted_truly(model, report):
         dof *= max(dof, _LEAST_DOF**2) ** _SEARCH
     misses = misses + residual * (1 / dof - 1)
     return _block_means(abs(misses[model.system.rows]) ** 2)

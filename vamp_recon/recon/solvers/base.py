@@ -53,6 +53,7 @@ class Report:
     fitted: Array | None = None  # the linear block's solution, which fits y even before the fixed point
     evidence: float = 0.0  # log p(y), under a Gaussian prior that is solved exactly
     assumed_variance: float = 0.0  # the v(B→A) that plain VAMP's linear block was solved for
+    is_annealing: bool = False  # its noise level is still coming down from a high start
 
 
 @dataclass(frozen=True)

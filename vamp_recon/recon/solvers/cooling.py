@@ -65,14 +65,22 @@ class CooledDouglasRachford(Solver):
     cg_steps: int | None
     is_smooth: bool
 
+    @property
+    def _usual_start(self) -> float:
+        """Of the noise level."""
+        return self.model.first_noise_var(best_constant(self.model)[1])
+
     def start(self, linear: Array | None = None) -> CoolingState:
         """From the linear estimate; for an image, the smoothest one, as the iteration fills wide gaps only slowly."""
         model = self.model
         if linear is None or not self.is_smooth:
             tikhonov = ByCg(model, self.is_smooth, self.cg_steps)
             state, report = tikhonov.step(tikhonov.start(), None)
-            return self.start_from(report.estimate, state.noise_var)
-        start = self.start_from(linear, model.first_noise_var(best_constant(model)[1]))
+            noise_var = state.noise_var
+            if not (self.is_smooth or model.system.is_exact):  # CG finds spikes only along a path from heavy noise
+                noise_var = max(noise_var, best_constant(model)[1] / model.system.measurements)
+            return self.start_from(report.estimate, noise_var)
+        start = self.start_from(linear, self._usual_start)
         is_shown = model.held_out and model.noise.shows
         return replace(start, var_to_denoiser=model.restart_variance(linear)) if is_shown else start
 
@@ -140,6 +148,7 @@ class CooledDouglasRachford(Solver):
             until_probe = rule.unprobed * (target < variance * rule.far or abs(target / variance - 1) < rule.settled)
         step = power(split.estimate - state.split.estimate) / (alpha * variance)
         next_variance = max(target, variance * self._least_ratio(context.scores, noise_var, step))
+        is_annealing = noise_var == state.noise_var / rule.noise_change[0] and noise_var > self._usual_start
         after = CoolingState(split, next_variance, var_to_linear, noise_var, relaxation, alpha, until_probe, target)
         return after.weakened(next_variance / variance), Report(
             SYMMETRIC,
@@ -151,6 +160,7 @@ class CooledDouglasRachford(Solver):
             noise_var,
             stepped.cg_steps,
             fitted=stepped.fitted,
+            is_annealing=is_annealing,
         )
 
     def _least_ratio(self, scores: tuple[float, ...], noise_var: float, step: float) -> float:

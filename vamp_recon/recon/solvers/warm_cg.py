@@ -48,6 +48,9 @@ class WarmCg:
         ratio = system.spectrum.variance_ratio(shift)  # γ/v(B→A) − 1
         pretended = (shift * variance - noise_var) * system.spectrum.noise_gain(shift)
         var_to_denoiser = max(ratio * variance - pretended, 0.01 * ratio * variance)
+        # So far that takes v(B→A) and the noise level at their word. The residual measures their sum.
+        expected = system.measurements * noise_var + variance * system.trace
+        var_to_denoiser *= min(max(energy(residual) / expected, 0.1), 1)
         fitted = state.message + correction
         if shift > least_shift:
             noise_var = self.model.next_noise_var(noise_var, fitted, variance)
