@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vamp_recon.arrays import Array, gaussian, power
+from vamp_recon.arrays import Array, energy, gaussian, power
 from vamp_recon.denoisers.base import Level
 from vamp_recon.recon.driver import Progress, Run
 from vamp_recon.recon.linalg.cg import Limits
@@ -73,22 +73,27 @@ def _shortfall(plan: Plan, progress: Progress, settings: Settings, rng: np.rando
             ratios.append(
                 power((again.estimate - signal) * scales) / power(np.ones(1) * scales) / again.report.error_var
             )
-    return float(np.mean(ratios or 0))
+    # Spikes are found or lost outright, so that one bad draw would rule a plain mean.
+    return float(np.prod(ratios) ** (1 / len(ratios)) if plan.prior.is_sparse else np.mean(ratios)) if ratios else 0.0
 
 
 def unmeasured(plan: Plan, x: Array, seed: int) -> float:
     """The mean squared error in values that y hardly sees and the prior cannot infer. They are like the others."""
     model, system = plan.model, plan.model.system
     if system.traits.is_arbitrary:
-        return 0.0 if system.unseen is None else power(x) * float(system.unseen.mean())
-    if not plan.prior.is_sparse:
+        share, squares = 0.0 if system.unseen is None else float(system.unseen.mean()), abs(x) ** 2
+    elif plan.prior.is_sparse:
+        rng = np.random.default_rng([seed, 8])
+        draws = (gaussian(rng, system.rows.shape, system.dtype) * system.rows for _ in range(_COLUMN_PROBES))
+        energies = np.sum([abs(system.adjoint(draw)) ** 2 for draw in draws], axis=0)
+        is_faint = system.confined(1.0 * (energies < _FAINT * energies.mean()))
+        share, squares = float(model.output(is_faint).real.mean()), abs(x - np.median(x.real)) ** 2
+    else:
         return 0.0
-    rng = np.random.default_rng([seed, 8])
-    draws = (gaussian(rng, system.rows.shape, system.dtype) * system.rows for _ in range(_COLUMN_PROBES))
-    energies = np.sum([abs(system.adjoint(draw)) ** 2 for draw in draws], axis=0)
-    is_faint = system.confined(1.0 * (energies < _FAINT * energies.mean()))
-    share = min(float(model.output(is_faint).real.mean()), 0.99)
-    return float(np.var(x)) * share / (1 - share)
+    active = float(squares.sum()) ** 2 / (energy(squares) or 1)
+    if plan.prior.is_sparse and share * active < np.log(2):  # more likely than not, no spike is among them
+        return 0.0
+    return float(squares.mean()) * share / max(1 - share, 0.01)
 
 
 def _slopes(plan: Plan, report: Report) -> Array:

@@ -16,7 +16,7 @@ from vamp_recon.recon.survey import Survey
 from vamp_recon.settings import Settings
 
 _REMOVABLE = 0.3  # of the error that held-out measurements show; the rest is beyond any iteration
-_GAUSSIAN_STEPS = 4  # of its weight, before a Gaussian prior is scored
+_GAUSSIAN_STEPS = 12  # of its weight, before a Gaussian prior is scored
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ class Selection:
     def _next(self, state: SelectionState) -> SelectionState:
         """The start of the next run: of a candidate that passes its screening, or of the winner."""
         planner, outcomes, ended = self._planner, state.outcomes, self._ended(state)
-        leader = _best([each for each in ended if not each[0].candidate.prior.is_gaussian])
+        leader = _best([(trial, run) for trial, run in ended if run.report and run.report.step.denoises])
         screen = leader and Screen(planner.trial_plan(leader[0].candidate), leader[1])
         while (upcoming := planner.replayed(outcomes)[1]) and upcoming.prior.is_screened and screen:
             if screen.passes(upcoming.prior):

@@ -33,7 +33,7 @@ def held_out_losses(misses: Array) -> Array:
 
 def _is_counted_truly(model: Model, report: Report) -> bool:
     """The degrees of freedom are, by an exact posterior, and by VAMP's rule under an operator that mixes."""
-    if report.fitted is None or (model.is_image and model.system.traits.looks_random):
+    if not report.step.denoises or (model.is_image and model.system.traits.looks_random):
         return True
     return report.step.is_calibrated and mixes_spikes(model.system)
 

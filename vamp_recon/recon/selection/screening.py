@@ -10,9 +10,11 @@ from vamp_recon.denoisers.base import Estimator, Level, with_divergence
 from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.prior import Prior
+from vamp_recon.recon.solvers.base import best_constant
 
 _MOST_SAMPLES = 2**14
 _HOME_ADVANTAGE = 0.1  # of the input's variance: the leader has shaped its input to suit itself
+_HEAVY = 0.1  # a noise level, as a share of y's variance
 RACE_INTERVAL = 6  # iterations from one look at a run's score to the next
 _COOLING = 0.85
 _HORIZON = 6  # such looks, at the last pace
@@ -42,6 +44,8 @@ class Screen:
         if model.held_out and prior.ladder[0] == self._leader.ladder[0]:  # a constraint shows its worth at once
             score = model.held_out.score(model.system.confined(self._estimator(prior, noisy)(noisy)))
             return score < prior.allowance * self._progress.history.scores[-1]
+        if prior.is_gaussian and self._report.noise_var * model.system.measurements > _HEAVY * best_constant(model)[1]:
+            return True  # many small effects pass for noise, and the leader's input has no trace of them
         own = self._risk(self._leader)
         # A random operator whitens the input, and then a rival must be clearly better.
         margin = -_HOME_ADVANTAGE if model.is_image and model.system.traits.looks_random else _HOME_ADVANTAGE

@@ -33,6 +33,7 @@ class Step:
     has_more: bool = False  # more are to come, however little this one has changed
     is_final: bool = False  # one is all that it takes
     shows_noise: bool = True  # its residual is what the noise leaves
+    denoises: bool = True  # an exact posterior or a direct formula has no denoiser, and no input to one
     fits_y: bool = True  # it aims to, as filtered back-projection does not
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from vamp_recon.arrays import Array, power
 from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext, best_constant
 
-_DIRECT = Step("direct", is_calibrated=True, uses_spectrum=False, is_final=True, shows_noise=False, fits_y=False)
+_DIRECT = Step(
+    "direct", is_calibrated=True, uses_spectrum=False, is_final=True, shows_noise=False, denoises=False, fits_y=False
+)
 
 
 @dataclass(frozen=True)

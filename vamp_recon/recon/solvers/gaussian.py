@@ -17,8 +17,8 @@ from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext, bes
 from vamp_recon.recon.system import System
 
 _SNRS = np.geomspace(1e-3, 1e15, 240)
-_EXACT = Step("linear", is_calibrated=True, uses_spectrum=False, is_final=True)
-_ITERATED = Step("linear", is_calibrated=True, uses_spectrum=True, shows_noise=False)
+_EXACT = Step("linear", is_calibrated=True, uses_spectrum=False, is_final=True, denoises=False)
+_ITERATED = Step("linear", is_calibrated=True, uses_spectrum=True, shows_noise=False, denoises=False)
 _ERROR_SAMPLES = 2
 
 

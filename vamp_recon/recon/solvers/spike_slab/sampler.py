@@ -20,8 +20,8 @@ _CHAINS, _BURN_IN, _KEPT = 8, 10, 5  # the last two in sweeps
 _MOVES = 4  # in a sweep, for each value on the support
 _COOLING = 0.01  # of the noise level, in a sweep at most
 _TEMPERATURE = 3  # at which chains are weighed: their mean log posterior scatters by about this much
-_SAMPLING = Step("sampling", is_calibrated=False, uses_spectrum=False, has_more=True)
-_SAMPLED = Step("sampling", is_calibrated=True, uses_spectrum=False, is_final=True)
+_SAMPLING = Step("sampling", is_calibrated=False, uses_spectrum=False, has_more=True, denoises=False)
+_SAMPLED = Step("sampling", is_calibrated=True, uses_spectrum=False, is_final=True, denoises=False)
 
 
 def is_within_reach(system: System) -> bool:
