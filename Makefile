@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-NUMERICAL := choice clean_scans ct denoisers caveats imaging linear mri operators prepare recovery solver_steps \
+NUMERICAL := caveats choice clean_scans ct denoisers imaging linear matrices mri operators prepare recovery solver_steps \
 	sparse_recovery volumes
 SIMD := import numpy; print(*numpy.show_config("dicts")["SIMD Extensions"].get("found", []))
 

@@ -1,12 +1,13 @@
 """The data choose the prior and the noise level, and the result says how wrong it is."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from phantoms import blobs, kspace_of
 from scipy import ndimage
-from support import cli, instrument, measured, nmse_db, noise, picture, read, save, spikes
+from support import cli, gaussian_fields, instrument, measured, nmse_db, noise, picture, read, save, spikes
 
 import vamp_recon as vr
 
@@ -152,3 +153,82 @@ def test_sharp_bursts_behind_a_mild_blur_are_no_outliers(rng):
     echo = vr.Convolution(np.r_[np.zeros(10), 0.7 ** np.arange(11)], x.shape, "periodic")
     result = vr.reconstruct(measured(rng, echo, x, 60))
     assert not result.notes and nmse_db(result.x, x) < -45
+
+
+def test_blurred_points_do_not_pass_for_a_smooth_image():
+    blur = vr.Convolution(ndimage.gaussian_filter(np.pad([[1.0]], 6), 1.5), (72, 72), "periodic")
+    for rng in map(np.random.default_rng, range(5)):
+        x = (rng.random((72, 72)) < 0.01) * rng.uniform(0.3, 1.5, (72, 72))
+        assert chosen(vr.reconstruct(measured(rng, blur, x, 40))) == "gm"
+
+
+def test_a_sky_map_gains_from_each_sample_having_its_variance(rng):
+    x = (rng.random((64, 64)) < 0.006) * rng.pareto(1.5, (64, 64))
+    antennas = rng.normal(0, 8, (12, 2)) @ [1, 1j]
+    tracks = np.outer((antennas[:, None] - antennas)[np.triu_indices(12, 1)], np.exp(1j * np.linspace(0, 2, 16)))
+    operator = vr.Nufft(np.stack([tracks.real, tracks.imag], -1).clip(-31, 31), x.shape)
+    clean = operator.unpack(operator.forward(x + 0j))
+    sigmas = 0.03 * clean.std() * np.exp(noise(rng, (len(tracks), 1))) * np.ones(clean.shape)
+    y = clean + sigmas * noise(rng, clean.shape, True)
+    unweighted, weighted = (vr.reconstruct(vr.Problem(operator, y, each)) for each in (None, sigmas**2))
+    assert chosen(weighted) == "gm" and nmse_db(weighted.x, x) < nmse_db(unweighted.x, x) - 3
+
+
+@pytest.mark.parametrize("side", [48, 96])  # with the bootstrap, and too large for it
+def test_spikes_that_fall_in_holes_count_in_the_error_figure(rng, side):
+    x = (rng.random((side, side)) < 0.03) * rng.uniform(0.5, 2, (side, side))
+    problem = measured(rng, vr.Mask(rng.random(x.shape) < 0.7), x, 50)
+    result = vr.reconstruct(problem, vr.Settings(denoisers=("gm",)))
+    assert result.estimated_nmse_db == pytest.approx(nmse_db(result.x, x), abs=3.5)
+
+
+@pytest.mark.parametrize("is_image", [False, True])
+def test_the_logged_variance_of_vamp_rows_is_the_true_one(rng, is_image):
+    x = picture(128, 128) if is_image else spikes(rng, 8000)
+    problem = measured(rng, instrument(rng, "transform", x.shape, 0.3), x, 40)
+    log = vr.reconstruct(vr.Problem(problem.operator, problem.y), truth=x).log
+    ratios = (log["var_to_denoiser"] / log["var_true"])[log["step"] == "vamp"]
+    assert len(ratios) > 3 and ratios.max() < 1.6 and np.median(ratios) > 0.8
+
+
+def test_the_cap_on_iterations_only_caps(rng):
+    x = picture(48, 48)
+    problem = measured(rng, instrument(rng, "radon", x.shape, 0.4), x, 35)
+    free = vr.reconstruct(problem)
+    assert np.array_equal(vr.reconstruct(problem, vr.Settings(max_iter=39)).x, free.x)
+    assert vr.reconstruct(problem, vr.Settings(max_iter=2)).candidates["iterations"].max() == 2
+
+
+def mirror(noisy, sigma):
+    return (noisy + noisy[::-1]) / 2
+
+
+def test_a_users_denoiser_wins_only_where_it_predicts_best(rng):
+    operator, settings = coded(rng, 600, 400), vr.Settings(candidates=(mirror,))
+    suited, sparse = mirror(noise(rng, 600), 0), spikes(rng, 600, 0.05)
+    won, lost = (vr.reconstruct(measured(rng, operator, x, 35), settings) for x in (suited, sparse))
+    assert chosen(won) == "mirror" and nmse_db(won.x, suited) < -23
+    assert chosen(lost) == "gm" and "mirror" in lost.candidates["prior"] and nmse_db(lost.x, sparse) < -35
+
+
+def test_only_the_command_line_names_a_candidates_code(rng, folder):
+    Path("mine.py").write_text("def halve(noisy, sigma):\n    return noisy / 2\n")
+    save("a.h5", gaussian_fields(rng)[0])
+    cli("run", "a.h5", "-o", "first.h5", "--candidates", "mine.py:halve,TV")
+    assert {"mine.py:halve", "tv", "gm"} <= set(read("first.h5", "candidates/prior"))
+    assert "type --candidates" in cli("run", "a.h5", "-o", "out.h5", "--config", "first.h5", status=2).stderr
+    assert (
+        "--denoisers" in cli("run", "a.h5", "-o", "out.h5", "--candidates", "tv", "--denoisers", "gm", status=2).stderr
+    )
+
+
+def test_an_estimate_that_misses_y_by_far_is_not_converged(rng, folder):
+    Path("mine.py").write_text("def flatten(noisy, sigma):\n    return 0 * noisy + noisy.mean()\n")
+    x = picture(32, 32)
+    fields = {"y": x + 0.001 * noise(rng, x.shape), "noise_var": 1e-6, "operator": {"kind": "mask", "mask": x > -1}}
+    save("a.h5", fields)
+    done = cli("run", "a.h5", "-o", "out.h5", "--denoisers", "mine.py:flatten", "--cg-drop", 0.9, status=3)
+    assert (
+        read("out.h5", "status") == "misfit" and "times the noise" in done.stderr and np.isfinite(read("out.h5")).all()
+    )
+    assert "does not fit y" in cli("export", "out.h5", "-o", "x.npy").stderr

@@ -6,7 +6,6 @@ from math import inf
 from typing import Any
 
 from vamp_recon.errors import InputError
-from vamp_recon.user_code import names_code
 
 ALGORITHMS = ("cg-vamp", "multid-amp", "linear")
 
@@ -72,8 +71,3 @@ class Settings:
     @property
     def named_priors(self) -> tuple[str | Callable[..., Any], ...]:
         return self.denoisers or self.candidates or ()
-
-    @property
-    def names_code(self) -> bool:
-        """Whether a denoiser is the user's own."""
-        return any(callable(choice) or names_code(choice) for choice in self.named_priors)

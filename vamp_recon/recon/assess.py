@@ -25,10 +25,11 @@ def assess(planner: Planner, state: SelectionState, item: int, least_size: float
     model, log = plan.model, _last_rows(progress.log, settings.max_iter)
     x, units = model.in_own_units(progress.estimate), model.in_own_units(np.ones(model.system.shape))
     relative = float(abs(units).max()) or 1.0  # the user's units may be beyond what can be squared
-    mean_square = error.mean_square(
-        plan, progress, chosen.outcome.error_share if chosen else 0.0, state.disagreement, settings
-    ) * power(units / relative)
-    mean_square += error.unmeasured(plan, x / relative, settings.seed)
+    unmeasured = error.unmeasured(plan, x / relative, settings.seed)
+    # A spike whose only measurement is held out is one more that is unmeasured, and says nothing of the rest.
+    held_out = chosen.outcome.error_share if chosen and not (unmeasured and plan.prior.is_sparse) else 0.0
+    mean_square = error.mean_square(plan, progress, held_out, state.disagreement, settings) * power(units / relative)
+    mean_square = max(mean_square, unmeasured)
     nmse_db = decibels(mean_square / (max(power(x / relative), (least_size / relative) ** 2) + mean_square or 1))
     if progress.status == "diverged":
         nmse_db = 0.0

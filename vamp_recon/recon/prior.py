@@ -14,6 +14,7 @@ from vamp_recon.recon.solvers.base import Report, Solver
 from vamp_recon.recon.survey import Survey
 from vamp_recon.settings import Settings
 from vamp_recon.space import Space
+from vamp_recon.user_code import names_code
 
 Ladder = tuple[str | Callable[..., Any], ...]
 
@@ -60,6 +61,11 @@ class Prior(ABC):
                 *(each.name for each in self.constraints),
             )
         )
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it runs the user's code, whose cost is unknown."""
+        return any(callable(choice) or names_code(choice) for choice in self.ladder)
 
     def denoisers(self, space: Space) -> tuple[Denoiser, ...]:
         return tuple(constrained(make_denoiser(choice, space), self.constraints, space) for choice in self.ladder)

@@ -209,7 +209,8 @@ class ByCg(Solver):
         return inner(signs, system.forward(response)), probe
 
     def for_new_operator(self, state: GaussianState) -> GaussianState:
-        return replace(state, warm=None, probe=None)
+        warm = state.warm and Warm(state.warm.solution, self.model.system.normal(state.warm.solution))
+        return replace(state, warm=warm, probe=None)
 
     def residual_dof(self, state: GaussianState, report: Report) -> float:
         return max(1 - self.fitted(state)[0] / self.model.system.measurements, 1e-9)
