@@ -70,7 +70,7 @@ def test_outside_the_theory_there_is_no_figure(words):
     assert "does not apply" in done.stderr and done.stdout == ""
 
 
-def test_the_least_time_rule_uses_a_cheap_rung_while_it_pays():
+def test_the_least_time_rule_uses_a_cheap_stage_while_it_pays():
     variances = np.log(np.geomspace(1e-6, 10, 200))
 
     def table(floor):

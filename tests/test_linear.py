@@ -52,12 +52,12 @@ def test_auto_tuned_cg_knows_its_variance_and_gives_up_on_an_impossible_drop(rng
 def test_the_quarter_slope_rule():
     assert not ladder.quarter_slope([100, 10, 6, 4], 1, 10)
     assert ladder.quarter_slope([100, 10, 6, 5.1], 1, 10)
-    steady = [100, 10, 9, 8.1]  # never a quarter of the slope before, but slow for a rung that costs as much
+    steady = [100, 10, 9, 8.1]  # never a quarter of the slope before, but slow for a stage that costs as much
     assert ladder.quarter_slope(steady, 1, 1) and not ladder.quarter_slope(steady, 1, 10)
 
 
-@pytest.mark.parametrize("rungs", range(1, 6))
+@pytest.mark.parametrize("stages", range(1, 6))
 @pytest.mark.parametrize("max_iter", [1, 2, 5, 40])
-def test_every_run_ends_on_the_last_rung(rungs, max_iter):
-    assert ladder.lowest_stage(max_iter - 1, rungs, max_iter) == rungs - 1
-    assert max_iter < rungs or ladder.lowest_stage(0, rungs, max_iter) == 0
+def test_every_run_ends_on_the_last_stage(stages, max_iter):
+    assert ladder.lowest_stage(max_iter - 1, stages, max_iter) == stages - 1
+    assert max_iter < stages or ladder.lowest_stage(0, stages, max_iter) == 0

@@ -19,7 +19,7 @@ from vamp_recon.recon.solvers.base import StepContext, denoise
 
 _LEVEL_RATIO = 3  # between the variances of a table
 _MOST_LEVELS = 16
-_LONGEST_RUNG = 30
+_LONGEST_STAGE = 30
 _HORIZON = 200
 _CLOSE = 10**0.02  # within 0.2 dB of the final error
 
@@ -46,22 +46,22 @@ class RiskTable:
 class Training:
     channel: Channel
     starts: list[float]  # each image's error before the first iteration
-    tables: list[list[RiskTable]]  # by image, then by rung
-    costs: list[float]  # seconds an iteration on each rung, the operator's included
+    tables: list[list[RiskTable]]  # by image, then by stage
+    costs: list[float]  # seconds an iteration on each stage, the operator's included
 
     def evolve(self, image: int, switch_at: Sequence[int]) -> tuple[list[float], list[float]]:
         """The error after each iteration, and the time by then."""
-        rungs = [sum(start <= iteration for start in switch_at) for iteration in range(_HORIZON)]
+        stages = [sum(start <= iteration for start in switch_at) for iteration in range(_HORIZON)]
         errors, passed_on = [], self.starts[image]
-        for iteration, rung in enumerate(rungs):
-            error, passed_on = self.tables[image][rung].at(self.channel.variance(passed_on))
+        for iteration, stage in enumerate(stages):
+            error, passed_on = self.tables[image][stage].at(self.channel.variance(passed_on))
             errors.append(error)
             if iteration > max(switch_at, default=0) and abs(error / errors[-2] - 1) < 1e-4:
                 break
-        return errors, list(accumulate(self.costs[rung] for rung in rungs[: len(errors)]))
+        return errors, list(accumulate(self.costs[stage] for stage in stages[: len(errors)]))
 
     def seconds(self, switch_at: Sequence[int]) -> float:
-        """The mean time to come close to the last rung's final error, read between iterations so that ties are rare."""
+        """The mean time to come close to the last stage's final error, read between iterations so that ties are rare."""
         times = []
         for image in range(len(self.tables)):
             errors, clock = self.evolve(image, switch_at)
@@ -73,22 +73,22 @@ class Training:
         found = []
         for image in range(len(self.tables)):
             points: list[int] = []
-            for rung in range(len(self.costs) - 1):
+            for stage in range(len(self.costs) - 1):
                 start = points[-1] if points else 0
                 errors = [self.starts[image], *self.evolve(image, points)[0]][start:]
-                lengths = range(1, min(len(errors), _LONGEST_RUNG))
-                ended = (n for n in lengths if quarter_slope(errors[: n + 1], *self.costs[rung : rung + 2]))
+                lengths = range(1, min(len(errors), _LONGEST_STAGE))
+                ended = (n for n in lengths if quarter_slope(errors[: n + 1], *self.costs[stage : stage + 2]))
                 points.append(start + next(ended, lengths[-1]))
             found.append(points)
         return [round(point) for point in np.mean(found, axis=0)]
 
     def least_time_rule(self) -> list[int]:
-        """The quickest schedule that gives every rung a turn, by improving one rung's length at a time."""
+        """The quickest schedule that gives every stage a turn, by improving one stage's length at a time."""
         lengths, before = [1] * (len(self.costs) - 1), None
         while lengths != before:
             before = lengths
-            for rung in range(len(lengths)):
-                trials = ([*lengths[:rung], length, *lengths[rung + 1 :]] for length in range(1, _LONGEST_RUNG))
+            for stage in range(len(lengths)):
+                trials = ([*lengths[:stage], length, *lengths[stage + 1 :]] for length in range(1, _LONGEST_STAGE))
                 lengths = min(trials, key=lambda trial: self.seconds(list(accumulate(trial))))
         return list(accumulate(lengths))
 

@@ -113,7 +113,9 @@ class Selection:
         plan, run = self._run(outcomes)
         if upcoming is None:
             return self._final(state, plan, run)
-        leader = _best([each for each in ended if upcoming.prior.continues(each[0].candidate.prior)])
+        starts = [each for each in ended if upcoming.prior.continues(each[0].candidate.prior)]
+        # A prior that has run goes on from its own best, or it would be scored on what another has found.
+        leader = _best([each for each in starts if each[0].candidate.prior.ladder == upcoming.prior.ladder] or starts)
         if leader and plan.model.held_out:
             return replace(state, current=run.carry_on(leader[1], _handover(upcoming, plan, *leader)))
         return replace(state, current=run.start(self._linear(ended, plan)))

@@ -9,7 +9,7 @@ from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers.base import Diverged, Report, Solver, Step, StepContext, best_constant, denoise
 
 ADVICE = "AMP needs an operator that acts like a matrix of independent zero-mean entries; use --algorithm cg-vamp"
-AMP = Step("amp", is_calibrated=True, uses_spectrum=False, oscillates=True)
+AMP = Step("amp", is_calibrated=True, uses_spectrum=False, oscillates=True, fits_y=False)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Step:
     is_final: bool = False  # one is all that it takes
     shows_noise: bool = True  # its residual is what the noise leaves
     denoises: bool = True  # an exact posterior or a direct formula has no denoiser, and no input to one
-    fits_y: bool = True  # it aims to, as filtered back-projection does not
+    fits_y: bool = True  # to within the noise, as FBP, AMP and a run that is stopped early need not
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext, bes
 
 NAME = "rl"
 _GROWING = Step("multiplicative", is_calibrated=True, uses_spectrum=False, has_more=True)
-_DENOISED = Step("multiplicative", is_calibrated=True, uses_spectrum=False, is_final=True)
+_DENOISED = Step("multiplicative", is_calibrated=True, uses_spectrum=False, is_final=True, fits_y=False)
 
 
 @dataclass(frozen=True)
