@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 import scipy.special
 from support import cli, measured, nmse_db, noise, read, save, spikes, typical
 
@@ -149,3 +150,32 @@ def test_the_likelihood_is_asked_in_each_iteration(rng):
     model = ModelMaker(settings)(replace(scan, likelihood=Huber(1e-4, np.ones(()), knee=0.05 / scan.unit)))
     estimate = Run(make_plan(model, RIDGE, settings), settings).to_the_end().estimate
     assert nmse_db(model.in_own_units(estimate), expected) < -60 and nmse_db(expected, x) < -50
+
+
+def test_a_few_effects_among_many_linked_markers(rng):
+    genotypes = sum(1.0 * (scipy.signal.lfilter([0.44], [1, -0.9], noise(rng, (500, 4400))) > 0.3) for _ in range(2))
+    operator = vr.DenseMatrix(genotypes)  # too wide to write out, or to sample
+    for _ in range(4):
+        clean = genotypes @ (x := spikes(rng, 4400, 0.003))
+        result = vr.reconstruct(vr.Problem(operator, clean + 0.1 * clean.std() * noise(rng, 500)))
+        assert result.log["denoiser"][-1] == "gm" and nmse_db(result.x, x) < -12
+
+
+def test_a_constraint_that_y_contradicts_is_a_misfit(rng):
+    problem = measured(rng, vr.DenseMatrix(noise(rng, (200, 50))), noise(rng, 50), 50, nonnegative=True)
+    result = vr.reconstruct(problem)
+    assert result.status == "misfit" or result.noise_var > 100 * problem.noise_var
+    assert vr.reconstruct(problem, vr.Settings(noise_var=problem.noise_var)).status == "misfit"
+
+
+def test_the_sampler_owns_up_to_a_signal_that_is_not_sparse(rng):
+    problem = measured(rng, vr.DenseMatrix(noise(rng, (200, 400))), 3 + noise(rng, 400), 40)
+    assert vr.reconstruct(problem, vr.Settings(denoisers=("spike-slab",))).estimated_nmse_db > -5
+
+
+@pytest.mark.parametrize(
+    "settings", [{"denoisers": ("spike-slab+dark",)}, {"denoisers": ("bg", "spike-slab")}, {"candidates": abs}]
+)
+def test_priors_that_cannot_be_run_as_named_are_refused(settings):
+    with pytest.raises(vr.InputError):
+        vr.Settings(**settings)

@@ -35,7 +35,7 @@ class Settings:
         rules = {
             "algorithm": (self.algorithm in ALGORITHMS, ", ".join(ALGORITHMS)),
             "denoisers": (self.denoisers is None or len(self.denoisers) > 0, "at least one name"),
-            "candidates": (not isinstance(self.candidates, str), "a list of names or functions"),
+            "candidates": (isinstance(self.candidates, tuple | list | None), "a list of names or functions"),
             "cg_drop": (self.cg_drop is None or 0 < self.cg_drop < 1, "between 0 and 1"),
             "cg_max_iter": (self.cg_max_iter is None or self.cg_max_iter >= 1, "at least 1"),
             "max_iter": (self.max_iter >= 1, "at least 1"),
@@ -60,6 +60,11 @@ class Settings:
                 "--candidates joins the default choice of prior, so it cannot go with --denoisers, --cg-drop, "
                 "a schedule or another --algorithm"
             )
+        sampled = [each for each in self.named_priors if isinstance(each, str) and each.startswith("spike-slab")]
+        if any(each.startswith("spike-slab+") for each in sampled) or (
+            "spike-slab" in sampled and len(self.denoisers or ()) > 1
+        ):
+            raise InputError("spike-slab is no denoiser, so it takes no constraint and joins no ladder; use bg")
         if self.algorithm == "linear" and self.denoisers not in (None, ("ridge",), ("smooth",)):
             raise InputError("--algorithm linear takes no --denoisers but ridge or smooth")
 

@@ -61,7 +61,7 @@ class Training:
         return errors, list(accumulate(self.costs[stage] for stage in stages[: len(errors)]))
 
     def seconds(self, switch_at: Sequence[int]) -> float:
-        """The mean time to come close to the last stage's final error, read between iterations so that ties are rare."""
+        """The mean time to come near the last stage's final error, read between iterations so that ties are rare."""
         times = []
         for image in range(len(self.tables)):
             errors, clock = self.evolve(image, switch_at)

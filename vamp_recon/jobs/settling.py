@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vamp_recon.denoisers.registry import make_denoiser
+from vamp_recon.errors import InputError
 from vamp_recon.files.problem_file import ProblemFile
 from vamp_recon.files.schedule import read_schedule
 from vamp_recon.instruments.prepare import Preparer, allowed_corrections
@@ -28,5 +29,10 @@ def settle(settings: Settings, file: ProblemFile, schedule: Path | None) -> Sett
     if schedule is not None or settings.switch_at is not None:
         settings = with_ladder(settings, file)
     for choice in settings.named_priors:
-        make_denoiser(choice, file.space)
+        try:
+            make_denoiser(choice, file.space)
+        except InputError as error:
+            raise (
+                InputError(str(error).replace("--denoisers", "--candidates")) if settings.candidates else error
+            ) from None
     return settings if schedule is None else replace(settings, switch_at=read_schedule(schedule, settings))

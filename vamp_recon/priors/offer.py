@@ -51,7 +51,8 @@ def offer_for(
     def with_users(survey: Survey) -> Lineup:
         ours = lineup(survey)
         extras = (
-            replace(catalogue.prior_named((each,)), preference=catalogue.USERS) for each in settings.candidates or ()
+            replace(catalogue.prior_named((each,)), preference=catalogue.USERS, is_requested=True)
+            for each in settings.candidates or ()
         )
         return replace(ours, priors=(*ours.priors, *extras))
 
@@ -66,7 +67,6 @@ def offer_for(
 
 
 def _default_prior(survey: Survey, settings: Settings) -> Prior:
-    is_smooth = looks_smooth(survey.model)
     if settings.algorithm == "linear":
-        return catalogue.SMOOTH if is_smooth else catalogue.RIDGE
-    return catalogue.prior_named(catalogue.default_ladder(survey.model.system.space, is_smooth))
+        return catalogue.SMOOTH if survey.is_smooth else catalogue.RIDGE
+    return catalogue.prior_named(catalogue.default_ladder(survey.model.system.space, looks_smooth(survey.model)))

@@ -34,9 +34,7 @@ def assess(planner: Planner, state: SelectionState, item: int, least_size: float
     if progress.status == "diverged":
         nmse_db = 0.0
     notes = model.notes + planner.noise_notes(trials) + caveats(plan, progress, trials, chosen, nmse_db)
-    misfit = misfit_message(
-        plan, progress, max((each.outcome.noise_var for each in planner.favourites(trials)), default=0)
-    )
+    misfit = misfit_message(plan, progress, planner.learned_noise(trials))
     if log:  # candidates that came after the winner have their cost too
         others = planner.setup_calls(trials, model) + model.setup_calls(bool(trials))
         calls = max(progress.calls + others, int(log[-1]["operator_calls"])) + planner.counter.calls - spent

@@ -10,7 +10,7 @@ _NEGLIGIBLE = 1e-4  # of what there is to explain: an iteration on noiseless dat
 
 
 def misfit_message(plan: Plan, progress: Progress, learned: float) -> str:
-    """Empty if it does. `learned` is the highest noise variance that its prior was tried at, in the user's units."""
+    """Empty if it does. `learned` is a noise variance that also counts as its own, in the user's units."""
     model, system = plan.model, plan.model.system
     if progress.status != "converged" or not (progress.report and progress.report.step.fits_y and progress.noise_var):
         return ""

@@ -47,12 +47,12 @@ class Planner:
     def _search_for(self, model: Model, is_open: bool) -> Search:
         survey, named = self.survey, self._offer.named
         lineup = Lineup((named,)) if named else self._offer.lineup(survey)
-        priors = [prior for prior in lineup.priors if named or prior.applies(survey)]
+        priors = [prior for prior in lineup.priors if named or prior.is_requested or prior.applies(survey)]
         previews = []
         if not (named or model.system.is_small):  # by CG, a Gaussian prior is too dear to finish on the off chance
-            previews = [prior for prior in priors if prior.is_gaussian][:1]
-            priors = [prior for prior in priors if not prior.is_gaussian]
-            priors += [replace(each, is_screened=True) for each in previews]
+            gaussians = [prior for prior in priors if prior.is_gaussian and not prior.is_requested]
+            previews, priors = gaussians[:1], [prior for prior in priors if prior not in gaussians]
+            priors += [replace(each, is_screened=True) for each in (previews if model.is_image else gaussians)]
         return Search(
             replace(lineup, priors=tuple(priors)),
             tuple(previews),
@@ -77,10 +77,11 @@ class Planner:
         stated = [trial for trial in trials if trial.candidate.is_stated]
         return winner(trials if self.settings.noise_var is None else stated)
 
-    def favourites(self, trials: Sequence[Trial]) -> list[Trial]:
-        """The trials of the best prior, at any noise level and strength."""
-        ladder = winner(trials).candidate.prior.ladder if trials else None
-        return [trial for trial in trials if trial.candidate.prior.ladder == ladder]
+    def learned_noise(self, trials: Sequence[Trial]) -> float:
+        """The highest noise variance that the winner's prior learned, before any was tuned; 0 beside a stated one."""
+        if not trials or (chosen := self.chosen(trials).candidate).is_stated:
+            return 0.0
+        return max(each.outcome.noise_var for each in trials if each.candidate.prior.ladder == chosen.prior.ladder)
 
     def finalist(self, trials: Sequence[Trial]) -> Candidate:
         if self._fixed:

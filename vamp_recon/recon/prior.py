@@ -31,6 +31,7 @@ class Prior(ABC):
     allowance: float = 1.0  # the same, for a change of constraint: the most that it may at once do to the score
     starts_cold: bool = False  # it shares no estimate with other priors
     reheats: bool = True  # after another prior, it starts at the variance that held-out errors call for
+    is_requested: bool = False  # by the user, so it is run whatever the survey says
     needs_order: bool = False  # it assumes that neighbours are alike, which a matrix's columns need not be
 
     is_separable: ClassVar[bool] = False  # it takes each sample alone, so the columns may be rescaled

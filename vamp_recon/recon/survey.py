@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from vamp_recon.arrays import Array, energy, gaussian, inner
+from vamp_recon.arrays import Array, energy, gaussian, inner, random_signs
 from vamp_recon.recon.mixing import mixes_spikes
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.noise_level import plainly_differ
@@ -17,6 +17,7 @@ _DECISIVE = 2.5  # in log evidence
 _SURE_GAIN, _CHANCE = 0.5, 5  # in smoothness; and the most that one independent sample gains by chance
 _ALIKE = 0.5  # the correlation of two columns
 _PROBED_COLUMNS = 8
+_PROBES, _EFFECTS, _DEVIATIONS = 8, 20, 3
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,12 @@ class Survey:
 
     @cached_property
     def is_against_spikes(self) -> bool:
-        """A smooth signal is, unless the operator mixes single samples: under a blur, spikes can mimic anything."""
-        return self.is_smooth and not mixes_spikes(self.model.system)
+        """A smooth signal is, unless the operator mixes single samples: under a blur, spikes can mimic anything.
+
+        A large matrix has only the rough test of smoothness, which is not enough to hold against them.
+        """
+        system = self.model.system
+        return self.is_smooth and (system.is_small or not system.traits.is_arbitrary) and not mixes_spikes(system)
 
     @cached_property
     def has_alike_columns(self) -> bool:
@@ -75,7 +80,16 @@ def looks_smooth(model: Model, least_gain: float = 0.05) -> bool:
 
     white = system.confined(gaussian(np.random.default_rng(0), system.shape, system.dtype))
     back = back_projected(system.forward(white))
-    gain = 1 - roughness(back_projected(model.y)) / (roughness(back) or inf)
+    gain = 1 - (own := roughness(back_projected(model.y))) / (roughness(back) or inf)
+    if system.traits.is_arbitrary and not model.is_image and least_gain < gain < 1:
+        # A matrix's columns differ, so a few effects among them can look smooth. Measure by how much.
+        rng = np.random.default_rng(1)
+        effects = (
+            random_signs(rng, system.shape, system.dtype) * (rng.random(system.shape) < _EFFECTS / system.space.size)
+            for _ in range(_PROBES)
+        )
+        logs = np.log([roughness(back_projected(system.forward(each))) + 1e-30 for each in effects])
+        return bool(np.log(own) < logs.mean() - _DEVIATIONS * logs.std(ddof=1))
     if not least_gain < gain < _SURE_GAIN:
         return gain >= _SURE_GAIN
     # A random operator spreads even a few measurements over every sample, and a blur leaves few independent ones.

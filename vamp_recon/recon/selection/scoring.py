@@ -51,7 +51,7 @@ def leave_one_out_losses(plan: Plan, progress: Progress, is_returned: bool = Tru
     if not _is_counted_truly(model, report):
         dof *= max(dof, _LEAST_DOF**2) ** _SEARCH
     misses = misses + residual * (1 / dof - 1)
-    return _block_means(abs(misses[model.system.rows]) ** 2)
+    return np.maximum(_block_means(abs(misses[model.system.rows]) ** 2), model.noise.least)  # rounding is a tie
 
 
 def outcome_of(plan: Plan, progress: Progress, linear: Array | None) -> Outcome:

@@ -27,6 +27,7 @@ class Cooling:
     settled: float = 0.1
     far: float = 0.15
     gaps: float = 3  # the held-out error over the noise, above which it is mostly the estimate's own
+    most_miss: float = 4  # the estimate's mean squared residual, over a learned noise level
     relaxation: float = 1.5
     least_relaxation: float = 0.7
     relaxation_cut: float = 0.8
@@ -139,8 +140,12 @@ class CooledDouglasRachford(Solver):
         )
         split, var_to_linear = stepped.split, variance * alpha / (1 - alpha)
         noise_var, target, until_probe = state.noise_var, state.target, state.until_probe - 1
+        # Before the two steps agree, the linear one fits y too well. A level that followed it would keep them apart.
+        residual = None if self.is_smooth else energy(model.y - model.system.forward(split.estimate))
         if probing:
             learned = model.next_noise_var(noise_var, stepped.fitted, var_to_linear)
+            if residual and model.noise.given is None:
+                learned = max(learned, residual / model.system.measurements / rule.most_miss)
             noise_var = min(max(learned, noise_var / rule.noise_change[0]), noise_var * rule.noise_change[1])
             target = var_to_linear * model.system.spectrum.variance_ratio(noise_var / var_to_linear)
             target = min(target, self._ceiling(split.estimate, noise_var))
@@ -159,6 +164,7 @@ class CooledDouglasRachford(Solver):
             alpha * variance * min(model.strength, 1),
             noise_var,
             stepped.cg_steps,
+            residual=residual,
             fitted=stepped.fitted,
             is_annealing=is_annealing,
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vamp_recon.arrays import Array, energy
+from vamp_recon.arrays import Array, energy, power
 from vamp_recon.errors import InputError
 from vamp_recon.recon.solvers.base import Report, Solver, Step, StepContext
 from vamp_recon.recon.system import System
@@ -86,6 +86,11 @@ class SpikeSlabSampler(Solver):
     def _variances(self, state: SamplerState) -> Array:
         spreads = np.maximum(state.mean("squares") - abs(state.mean("values")) ** 2, 0) + 1e-30
         return np.asarray(spreads / self.model.system.dense.correlations[1] ** 2).reshape(self.model.system.shape)
+
+    def sampled_error(self, state: SamplerState, rng: np.random.Generator) -> float | None:
+        """A signal that fills the largest support is not sparse, and its posterior here means nothing."""
+        values = state.mean("values") / self.model.system.dense.correlations[1]
+        return power(values) if state.mean("is_full") > 0.5 else None
 
     def variance_map(self, state: SamplerState, rng: np.random.Generator) -> Array:
         return self._variances(state)
