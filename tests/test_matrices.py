@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.ndimage
 import scipy.signal
 import scipy.special
 from support import cli, measured, nmse_db, noise, read, save, spikes, typical
@@ -179,3 +180,16 @@ def test_the_sampler_owns_up_to_a_signal_that_is_not_sparse(rng):
 def test_priors_that_cannot_be_run_as_named_are_refused(settings):
     with pytest.raises(vr.InputError):
         vr.Settings(**settings)
+
+
+def test_a_smooth_prior_does_not_run_wild_where_slow_waves_are_not_measured(rng):
+    x = scipy.ndimage.gaussian_filter(noise(rng, 180), 4.5)
+    operator = vr.DenseMatrix(np.exp(1j * np.pi * np.outer(rng.uniform(8, 90, 70), np.linspace(-1, 1, 180))))
+    assert nmse_db(vr.reconstruct(measured(rng, operator, x, 45), vr.Settings(denoisers=("smooth",))).x, x) < 13
+
+
+def test_real_linked_genotypes(data):
+    arrays = np.load(data / "matrices.npz")
+    genotypes, trait = (each - each.mean(0) for each in (arrays["genotypes"], arrays["genotype_traits"][:, 0]))
+    x = vr.reconstruct(vr.Problem(vr.DenseMatrix(genotypes), trait)).x
+    assert nmse_db(genotypes @ x, genotypes @ arrays["genotype_effects"][:, 0]) < -12

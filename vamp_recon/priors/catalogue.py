@@ -9,7 +9,7 @@ from vamp_recon.space import Space
 
 SMOOTH = Tikhonov(("smooth",), preference=0, needs_order=True)
 RIDGE = Tikhonov(("ridge",), preference=1)
-SPIKE_SLAB = SpikeSlab(("spike-slab",), preference=2, odds=1.02)  # it has searched among many supports
+SPIKE_SLAB = SpikeSlab(("spike-slab",), preference=2)
 TV = PlugAndPlay(("tv",), preference=3, needs_order=True)
 WAVELETS = PlugAndPlay(("l1wav",), preference=4, needs_order=True)
 MIXTURE = Mixture(("gm",), preference=5)

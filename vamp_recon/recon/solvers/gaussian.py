@@ -20,6 +20,7 @@ _SNRS = np.geomspace(1e-3, 1e15, 240)
 _EXACT = Step("linear", is_calibrated=True, uses_spectrum=False, is_final=True, denoises=False)
 _ITERATED = Step("linear", is_calibrated=True, uses_spectrum=True, shows_noise=False, denoises=False)
 _ERROR_SAMPLES = 2
+_WILD = 10  # times the posterior variance: higher differences extrapolate into what is not measured
 
 
 def log_evidence(model: Model, is_smooth: bool) -> float:
@@ -82,9 +83,12 @@ class BySvd(Solver):
 
     def posterior(self) -> tuple[Report, Array]:
         """The estimate under the likeliest form of the prior, and each value's variance."""
-        fits = []
+        fits: list[tuple[Report, Array]] = []
         for order in (1, 2, 3) if self.is_smooth else (0, None):
-            fits.append(self._fit(order))
+            fit = self._fit(order)
+            if self.is_smooth and fits and fit[0].error_var > _WILD * fits[-1][0].error_var:
+                break
+            fits.append(fit)
             if len(fits) > 1 and fits[-1][0].evidence < fits[-2][0].evidence:
                 break
         return max(fits, key=lambda fit: fit[0].evidence)

@@ -19,6 +19,7 @@ _MOST_ACTIVE = 64
 _CHAINS, _BURN_IN, _KEPT = 8, 10, 5  # the last two in sweeps
 _MOVES = 4  # in a sweep, for each value on the support
 _COOLING = 0.01  # of the noise level, in a sweep at most
+_SEARCH_DOF = 2  # a few short chains understate the spread among supports
 _TEMPERATURE = 3  # at which chains are weighed: their mean log posterior scatters by about this much
 _SAMPLING = Step("sampling", is_calibrated=False, uses_spectrum=False, has_more=True, denoises=False)
 _SAMPLED = Step("sampling", is_calibrated=True, uses_spectrum=False, is_final=True, denoises=False)
@@ -77,7 +78,7 @@ class SpikeSlabSampler(Solver):
         # The slope of a posterior mean is its covariance over the noise variance.
         noise_var = float(state.mean("noise_var"))
         used = (float(state.mean("fit_energy")) - np.vdot(values, gram @ values).real) / noise_var
-        dof = float(np.clip(1 - used / system.measurements, 0.01, 1))
+        dof = float(np.clip(1 - (used + _SEARCH_DOF) / system.measurements, 0.01, 1))
         is_done = len(state.chains) == _CHAINS or all(chain.is_full for chain in state.chains)
         level = noise_var if model.noise.given is None else model.noise.given
         step = _SAMPLED if is_done else _SAMPLING
