@@ -193,3 +193,11 @@ def test_real_linked_genotypes(data):
     genotypes, trait = (each - each.mean(0) for each in (arrays["genotypes"], arrays["genotype_traits"][:, 0]))
     x = vr.reconstruct(vr.Problem(vr.DenseMatrix(genotypes), trait)).x
     assert nmse_db(genotypes @ x, genotypes @ arrays["genotype_effects"][:, 0]) < -12
+
+
+def test_a_signal_too_dense_for_the_sampler_goes_to_the_mixture(rng):
+    x = np.zeros(900)
+    x[rng.permutation(900)[:90]] = rng.uniform(0.3, 1.5, 90)
+    result = vr.reconstruct(measured(rng, vr.DenseMatrix(linked(rng, 700, 900, 0.8)), x, 30))
+    scores = dict(zip(result.candidates["prior"], result.candidates["score"], strict=True))
+    assert scores["spike-slab"] > 1000 * scores["gm"] and nmse_db(result.x, x) < -25

@@ -79,6 +79,8 @@ class SpikeSlabSampler(Solver):
         noise_var = float(state.mean("noise_var"))
         used = (float(state.mean("fit_energy")) - np.vdot(values, gram @ values).real) / noise_var
         dof = float(np.clip(1 - (used + _SEARCH_DOF) / system.measurements, 0.01, 1))
+        if state.mean("is_full") > 0.5:  # the cap, and not the data, ended its search; it must not hold others back
+            dof = 0.01
         is_done = len(state.chains) == _CHAINS or all(chain.is_full for chain in state.chains)
         level = noise_var if model.noise.given is None else model.noise.given
         step = _SAMPLED if is_done else _SAMPLING
