@@ -8,8 +8,8 @@ from support import nmse_db, noise, picture, spikes, typical
 import vamp_recon as vr
 
 
-def solved(operator, y, noise_var=None):
-    result = vr.reconstruct(vr.Problem(operator, operator.unpack(y), noise_var))
+def solved(operator, y, noise_var=None, **settings):
+    result = vr.reconstruct(vr.Problem(operator, operator.unpack(y), noise_var), vr.Settings(**settings))
     return result, [note for note in result.notes if note.startswith("Warning")]
 
 
@@ -18,9 +18,10 @@ def test_spikes_closer_than_the_blur(rng, apart):
     x, kernel = np.zeros(400), np.exp(-(np.arange(-6, 7) ** 2) / 4.5)
     x[[50, 150, 250, 330]], x[np.array([50, 150, 250, 330]) + apart] = 1, -0.7
     blur = vr.Convolution(kernel / kernel.sum(), x.shape, "periodic")
-    result, warnings = solved(blur, blur.forward(x) + 0.002 * noise(rng, x.shape))
+    y = blur.forward(x) + 0.002 * noise(rng, x.shape)
+    warnings = solved(blur, y, denoisers=("gm",))[1]  # which, unlike the default, cannot tell them apart
     assert any("closer or narrower" in each for each in warnings) == (apart == 1)
-    assert apart == 1 or nmse_db(result.x, x) < -30
+    assert nmse_db(solved(blur, y)[0].x, x) < -30
 
 
 @pytest.mark.parametrize(("rows", "is_sparse", "stated"), [(100, 0, 0), (100, 0, 1), (100, 1, 0), (200, 0, 0)])
