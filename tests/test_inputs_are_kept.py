@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +141,8 @@ def test_a_killed_export_leaves_nothing_behind(rng, number):
         "linear",
     )
     Path("slices").mkdir()
-    job = start("export", "out.h5", "-o", "slices/{}.tif")
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a child inherits a signal that is ignored
+    job = start("export", "out.h5", "-o", "slices/{}.tif", preexec_fn=heeding)
     wait_for(lambda: next(Path("slices").rglob("*.tif"), None))
     job.send_signal(number)
     assert job.wait() != 0 and not list(Path("slices").glob("*.tif"))

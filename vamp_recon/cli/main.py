@@ -38,13 +38,16 @@ def _die_tidily(number: int, _: object) -> None:
     from vamp_recon.containers.output import remove_unfinished
 
     remove_unfinished()
+    if number == signal.SIGINT:
+        os._exit(INTERRUPTED)
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores one
+    # Ctrl-C too, since a KeyboardInterrupt that is raised in a finaliser is dropped.
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _die_tidily)
     # BLAS would start a thread for every core as it loads. `threads.budget` raises this where that helps.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
