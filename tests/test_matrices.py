@@ -201,3 +201,31 @@ def test_a_signal_too_dense_for_the_sampler_goes_to_the_mixture(rng):
     result = vr.reconstruct(measured(rng, vr.DenseMatrix(linked(rng, 700, 900, 0.8)), x, 30))
     scores = dict(zip(result.candidates["prior"], result.candidates["score"], strict=True))
     assert scores["spike-slab"] > 1000 * scores["gm"] and nmse_db(result.x, x) < -25
+
+
+def lorentzians(rng, size, count=5):
+    places = np.arange(size)
+    return sum(rng.uniform(0.3, 1) / (1 + ((places - at) / 2) ** 2) for at in rng.uniform(0, size, count))
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_a_spectrum_of_peaks_is_recovered_far_better_than_by_spikes_or_steps(rng, is_complex):
+    def gain():
+        x = lorentzians(rng, 300) + 0.2
+        problem = replace(measured(rng, vr.DenseMatrix(noise(rng, (120, 300), is_complex)), x, 55), noise_var=None)
+        default, *others = (
+            nmse_db(vr.reconstruct(problem, vr.Settings(denoisers=each)).x, x) for each in (None, ("gm",), ("tv",))
+        )
+        return min(others) - default
+
+    assert typical(gain) > 4
+
+
+def test_peaks_estimates_its_own_error_under_a_tall_matrix(rng):
+    def miss():
+        x = lorentzians(rng, 150)
+        problem = replace(measured(rng, vr.DenseMatrix(noise(rng, (400, 150))), x, 15), noise_var=None)
+        result = vr.reconstruct(problem, vr.Settings(denoisers=("peaks",)))
+        return result.estimated_nmse_db - nmse_db(result.x, x)
+
+    assert abs(typical(miss)) < 3

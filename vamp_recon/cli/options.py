@@ -91,7 +91,7 @@ algorithm = together(
     option("--algorithm", type=click.Choice(ALGORITHMS), default=ALGORITHMS[0], show_default=True,
            help="cg-vamp is plug-and-play Douglas-Rachford for scanners; linear is SENSE, FBP, FDK or Tikhonov."),
     option("--denoisers", type=Several(click.STRING, "A[,B...]"),
-           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, spike-slab, tv, l1wav, "
+           help="The prior, or several with the cheapest first: ridge, smooth, bg, gm, spike-slab, peaks, tv, l1wav, "
                 "bm3d-fast, bm3d, bm4d-fast, bm4d, bm4d-series, bm3d-ref, rl or module:function. A name may end in "
                 "+dark, +phase or +time.  [default: whichever predicts the data best]"),
     option("--strength", type=float, default=1.0, metavar="S",

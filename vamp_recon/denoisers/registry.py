@@ -23,6 +23,7 @@ COSTS = {
     "gm": 40.0,
     "tv": 40.0,
     "l1wav": 30.0,
+    "peaks": 150.0,
     "bm3d-fast": 180.0,
     "bm3d": 500.0,
     "bm4d-fast": 550.0,
@@ -108,6 +109,10 @@ def make_denoiser(choice: str | RealDenoiser, space: Space) -> Denoiser:
         from vamp_recon.denoisers.wavelet import tune_wavelet
 
         return Denoiser(choice, partial(tune_wavelet, space=space), COSTS[choice])
+    if choice == "peaks":
+        from vamp_recon.denoisers.peaks import tune_peaks
+
+        return Denoiser(choice, partial(tune_peaks, space=space), COSTS[choice])
     if len(space.grid_axes) < 2:
         raise InputError(f"--denoisers: {choice} needs an image, but the signal is 1-D; set /operator/shape, or use gm")
     if choice == "bm4d-series":  # cubes follow motion and components follow contrast, so their errors differ

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
-from vamp_recon.priors.kinds import Mixture, Multiplicative, PlugAndPlay, SpikeSlab, Tikhonov
+from vamp_recon.priors.kinds import Mixture, Multiplicative, Peaks, PlugAndPlay, SpikeSlab, Tikhonov
 from vamp_recon.recon.prior import Ladder, Lineup, Prior
 from vamp_recon.recon.survey import Survey
 from vamp_recon.space import Space
+
+_FLATTERED = 1.1  # the odds against a prior whose score leaves out the scales that it learns
 
 SMOOTH = Tikhonov(("smooth",), preference=0, needs_order=True)
 RIDGE = Tikhonov(("ridge",), preference=1)
@@ -13,11 +15,12 @@ SPIKE_SLAB = SpikeSlab(("spike-slab",), preference=2)
 TV = PlugAndPlay(("tv",), preference=3, needs_order=True)
 WAVELETS = PlugAndPlay(("l1wav",), preference=4, needs_order=True)
 MIXTURE = Mixture(("gm",), preference=5)
+PEAKS = Peaks(("peaks",), preference=5, odds=_FLATTERED, is_screened=True, needs_order=True)
 RICHARDSON_LUCY = Multiplicative(("rl",), preference=6)
 USERS = 7  # in order of preference
 _LIKELIEST, LIKELY = -2, -1  # for an image
 _UNLIKELY = 3  # the odds against a prior that goes against the survey
-_BY_LADDER = {prior.ladder: prior for prior in (SMOOTH, RIDGE, SPIKE_SLAB, MIXTURE, RICHARDSON_LUCY)}
+_BY_LADDER = {prior.ladder: prior for prior in (SMOOTH, RIDGE, SPIKE_SLAB, MIXTURE, PEAKS, RICHARDSON_LUCY)}
 
 
 def prior_named(ladder: Ladder) -> Prior:
@@ -54,7 +57,7 @@ def usual_lineup(survey: Survey) -> Lineup:
     if survey.model.is_image:
         return Lineup(around(survey, replace(TV, preference=LIKELY), *patch_priors(survey.model.system.space)))
     sparse = unlikely(SPIKE_SLAB, MIXTURE) if survey.is_against_spikes else (SPIKE_SLAB, MIXTURE)
-    return Lineup((SMOOTH, RIDGE, TV, WAVELETS, *sparse))
+    return Lineup((SMOOTH, RIDGE, TV, WAVELETS, *sparse, PEAKS))
 
 
 def default_ladder(space: Space, is_smooth: bool) -> Ladder:

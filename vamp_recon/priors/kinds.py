@@ -16,6 +16,7 @@ from vamp_recon.recon.solvers.base import Report, Solver
 from vamp_recon.recon.solvers.cooling import CooledDouglasRachford
 from vamp_recon.recon.solvers.fallback import VampWithFallback, Watch
 from vamp_recon.recon.solvers.gaussian import ByCg, BySvd
+from vamp_recon.recon.solvers.local_scales import LocalScales
 from vamp_recon.recon.solvers.richardson_lucy import RichardsonLucy
 from vamp_recon.recon.solvers.spike_slab.sampler import SamplerState, SpikeSlabSampler, is_within_reach
 from vamp_recon.recon.solvers.warm_cg import WarmCg
@@ -61,6 +62,20 @@ class PlugAndPlay(Prior):
         block_a = WarmCg(model, steps, Limits(20, 0.03), hard=None, steadies=False)
         watch = Watch(most_over_expected=3, most_strikes=2, circling=0.8**2)
         return _vamp(block_a, watch, CooledDouglasRachford(model, rule, steps, is_smooth=True), settings)
+
+
+@dataclass(frozen=True)
+class Peaks(PlugAndPlay):
+    """Near a baseline, but for peaks that are several samples wide."""
+
+    has_strength, pools_scales = False, True
+
+    def continues(self, other: Prior) -> bool:
+        return False
+
+    def solver(self, model: Model, settings: Settings) -> Solver:
+        is_exact = model.system.is_small and len(model.system.shape) == 1
+        return LocalScales(model) if is_exact else super().solver(model, settings)
 
 
 @dataclass(frozen=True)

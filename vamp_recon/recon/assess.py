@@ -83,6 +83,7 @@ def _last_rows(log: tuple[Row, ...], most: int) -> list[Row]:
 def candidate_table(planner: Planner, trials: list[Trial], item: int) -> dict[str, Array]:
     best = min((trial.outcome for trial in trials), key=lambda outcome: outcome.score, default=None)
     rows: list[Row] = []
+    chosen = planner.chosen(trials) if trials else None
     for trial in trials:
         candidate, outcome = trial.candidate, trial.outcome
         lost = "lost" if outcome.score < inf else "diverged" if outcome.iterations else "screened out"
@@ -95,7 +96,7 @@ def candidate_table(planner: Planner, trials: list[Trial], item: int) -> dict[st
                 "score": outcome.score,
                 "score_error": outcome.standard_error(best or outcome),
                 "iterations": outcome.iterations,
-                "outcome": "chosen" if trial is planner.chosen(trials) else lost,
+                "outcome": "chosen" if trial is chosen else lost,
             }
         )
     return as_columns(rows, CANDIDATE_COLUMNS)

@@ -7,13 +7,13 @@ import numpy as np
 from vamp_recon.arrays import Array, energy, random_signs
 from vamp_recon.errors import listed
 from vamp_recon.recon.driver import Progress
+from vamp_recon.recon.mixing import count_alike
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.selection.rule import CLEAR, Trial
 from vamp_recon.recon.system import System
 
 _MOSTLY_ERROR_DB, _RESOLVED_DB = -5.0, -40.0
 _BLIND = 1e-9  # the response to a constant, over that to a white signal of the same power
-_ALIKE = 0.5  # the correlation of two columns
 _PEAKED = 10  # kurtosis; a Gaussian's is 3
 _WILD = 4.5  # times the miss that a tenth of the measurements exceed: over 7 standard deviations
 _GAIN_PROBES = 16
@@ -61,15 +61,12 @@ def _crowded_peaks(plan: Plan, progress: Progress) -> str | None:
     system, sizes = plan.model.system, abs(progress.estimate - np.median(progress.estimate.real))
     if sizes.ndim > 1 or plan.prior.is_gaussian or np.mean(sizes**4) < _PEAKED * np.mean(sizes**2) ** 2:
         return None
-    impulse = system.constant(0)
-    impulse[sizes.argmax()] = 1
-    response = abs(system.normal(impulse))
-    alike = np.flatnonzero(response > _ALIKE * response[sizes.argmax()])
+    alike = count_alike(system, int(sizes.argmax()))
     peaks = np.flatnonzero(sizes > 0.05 * sizes.max())
-    if not 1 < alike.size <= 0.1 * sizes.size or not (np.diff(peaks) <= alike.size // 2).any():
+    if not 1 < alike <= 0.1 * sizes.size or not (np.diff(peaks) <= alike // 2).any():
         return None
     return (
-        f"some peaks are closer or narrower than the {alike.size} samples that the operator blurs together. Their "
+        f"some peaks are closer or narrower than the {alike} samples that the operator blurs together. Their "
         "heights and places may be wrong by more than the estimated NMSE says"
         + ("" if plan.model.nonnegative else "; set nonnegative if it holds")
     )

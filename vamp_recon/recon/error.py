@@ -48,7 +48,7 @@ def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: f
 def _needs_bootstrap(plan: Plan, report: Report, settings: Settings) -> bool:
     """Held-out measurements show an error in single samples, but not one in directions that none measures."""
     model, prior = plan.model, plan.prior
-    if prior.is_gaussian or (prior.is_sparse and model.validation) or prior.is_users:
+    if prior.is_gaussian or prior.pools_scales or (prior.is_sparse and model.validation) or prior.is_users:
         return False
     is_small = model.system.space.size <= _MOST_BOOTSTRAPPED
     return is_small and not (report.step.is_calibrated and (settings.is_plain or mixes_spikes(model.system)))

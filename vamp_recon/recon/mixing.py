@@ -6,6 +6,7 @@ from vamp_recon.arrays import Array, energy, inner
 from vamp_recon.recon.system import System
 
 _MOST_KURTOSIS = 6  # a Gaussian's is 3
+_ALIKE = 0.5  # the correlation of two columns
 
 
 def _scatters(system: System, probe: Array) -> bool:
@@ -38,3 +39,11 @@ def mixes(system: System) -> bool:
         return False
     ramp = np.linspace(-1, 1, system.space.size).reshape(system.shape).astype(system.dtype)
     return mixes_spikes(system) and _scatters(system, ramp)
+
+
+def count_alike(system: System, column: int) -> int:
+    """The columns that are like this one, itself included."""
+    impulse = system.constant(0)
+    impulse.flat[column] = 1
+    overlaps = abs(system.normal(impulse))
+    return int(np.sum(overlaps > _ALIKE * overlaps.flat[column]))

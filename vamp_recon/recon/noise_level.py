@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from vamp_recon.arrays import Array
 from vamp_recon.recon.system import System
 
+GAPS = 3  # times the noise: an error in predicting y that is above this is mostly the estimate's own
 _PLAINLY = 3  # times
 
 

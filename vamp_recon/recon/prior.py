@@ -36,6 +36,7 @@ class Prior(ABC):
 
     is_separable: ClassVar[bool] = False  # it takes each sample alone, so the columns may be rescaled
     is_sparse: ClassVar[bool] = False
+    pools_scales: ClassVar[bool] = False  # it is sparse in runs of samples
     is_gaussian: ClassVar[bool] = False
     has_strength: ClassVar[bool] = False  # a posterior mean has none to tune
 

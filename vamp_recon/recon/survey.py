@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from vamp_recon.arrays import Array, energy, gaussian, inner, random_signs
-from vamp_recon.recon.mixing import mixes_spikes
+from vamp_recon.recon.mixing import count_alike, mixes_spikes
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.noise_level import plainly_differ
 from vamp_recon.recon.scan import Scan
@@ -15,7 +15,6 @@ from vamp_recon.recon.solvers.gaussian import log_evidence
 
 _DECISIVE = 2.5  # in log evidence
 _SURE_GAIN, _CHANCE = 0.5, 5  # in smoothness; and the most that one independent sample gains by chance
-_ALIKE = 0.5  # the correlation of two columns
 _PROBED_COLUMNS = 8
 _PROBES, _EFFECTS, _DEVIATIONS = 8, 20, 3
 
@@ -59,13 +58,8 @@ class Survey:
     @cached_property
     def has_alike_columns(self) -> bool:
         system = self.model.system
-        for column in np.linspace(0, system.space.size - 1, _PROBED_COLUMNS + 2, dtype=int)[1:-1]:
-            impulse = system.constant(0)
-            impulse.flat[column] = 1
-            overlaps = abs(system.normal(impulse))
-            if np.sum(overlaps > _ALIKE * overlaps.flat[column]) > 1:
-                return True
-        return False
+        columns = np.linspace(0, system.space.size - 1, _PROBED_COLUMNS + 2, dtype=int)[1:-1]
+        return any(count_alike(system, column) > 1 for column in columns)
 
 
 def looks_smooth(model: Model, least_gain: float = 0.05) -> bool:

@@ -7,6 +7,7 @@ from math import inf
 
 from vamp_recon.arrays import Array, energy
 from vamp_recon.recon.driver import Progress, Run
+from vamp_recon.recon.noise_level import GAPS
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.result import Row
@@ -16,7 +17,6 @@ from vamp_recon.recon.selection.screening import RACE_INTERVAL, Screen, is_out_o
 from vamp_recon.recon.solvers.base import Handover
 
 Ended = list[tuple[Trial, Progress]]
-_GAPS = 3  # times the noise: a score above this is mostly the estimate's own error
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Selection:
         is_untold = (
             self._planner.trial_plan(chosen.candidate).model.hides_noise and second[0].outcome.score < CLEAR * own.score
         )
-        if not (is_untold or _GAPS * own.noise_var < own.score):
+        if not (is_untold or GAPS * own.noise_var < own.score):
             return 0.0
         ours, theirs = (
             self._planner.trial_plan(trial.candidate).model.in_own_units(run.estimate)

@@ -46,6 +46,8 @@ class Screen:
             return score < prior.allowance * self._progress.history.scores[-1]
         if prior.is_gaussian and self._report.noise_var * model.system.measurements > _HEAVY * best_constant(model)[1]:
             return True  # many small effects pass for noise, and the leader's input has no trace of them
+        if prior.pools_scales and self._leader.is_sparse:
+            return True  # the leader has gathered each peak into a few spikes
         own = self._risk(self._leader)
         # A random operator whitens the input, and then a rival must be clearly better.
         margin = -_HOME_ADVANTAGE if model.is_image and model.system.traits.looks_random else _HOME_ADVANTAGE

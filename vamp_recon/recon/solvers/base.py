@@ -125,6 +125,11 @@ def best_constant(model: Model) -> tuple[Array, float]:
     return system.constant(level), energy(model.y - level * response)
 
 
+def expected_residual(model: Model, noise_var: float, variance: float) -> float:
+    """Its energy, for a signal whose error has this variance."""
+    return model.system.measurements * noise_var + variance * model.system.trace
+
+
 def error_in(model: Model, residual: float, noise_var: float) -> float:
     """The variance of a signal's error, from the energy of its residual."""
     noise = model.system.measurements * noise_var

@@ -5,7 +5,7 @@ from math import inf
 
 from vamp_recon.arrays import Array, energy, power
 from vamp_recon.recon.linalg.cg import Limits, Warm
-from vamp_recon.recon.noise_level import residual_dof
+from vamp_recon.recon.noise_level import GAPS, residual_dof
 from vamp_recon.recon.solvers import douglas_rachford
 from vamp_recon.recon.solvers.base import Handover, Report, Solver, Step, StepContext, best_constant, denoise
 from vamp_recon.recon.solvers.douglas_rachford import Split
@@ -26,7 +26,6 @@ class Cooling:
     wary_steps: int = 10  # of CG, once steps have grown, which too few of them can cause
     settled: float = 0.1
     far: float = 0.15
-    gaps: float = 3  # the held-out error over the noise, above which it is mostly the estimate's own
     most_miss: float = 4  # the estimate's mean squared residual, over a learned noise level
     relaxation: float = 1.5
     least_relaxation: float = 0.7
@@ -171,7 +170,7 @@ class CooledDouglasRachford(Solver):
 
     def _least_ratio(self, scores: tuple[float, ...], noise_var: float, step: float) -> float:
         """While held-out measurements are predicted clearly better each time, gaps are still filling."""
-        is_improving = len(scores) > 1 and self.rule.gaps * noise_var < scores[-1] < self.rule.improving * scores[-2]
+        is_improving = len(scores) > 1 and GAPS * noise_var < scores[-1] < self.rule.improving * scores[-2]
         return max(self.rule.least_ratio, self.rule.patient_ratio * (is_improving or step > self.rule.moving))
 
     def _ceiling(self, estimate: Array, noise_var: float) -> float:

@@ -6,7 +6,7 @@ from math import inf
 from vamp_recon.arrays import Array, energy
 from vamp_recon.recon.mixing import mixes
 from vamp_recon.recon.solvers import vamp
-from vamp_recon.recon.solvers.base import Handover, Report, Solver, StepContext
+from vamp_recon.recon.solvers.base import Handover, Report, Solver, StepContext, expected_residual
 from vamp_recon.recon.solvers.cooling import CooledDouglasRachford, CoolingState
 from vamp_recon.recon.solvers.douglas_rachford import Split
 from vamp_recon.recon.solvers.vamp import BlockA, VampState
@@ -80,10 +80,10 @@ class VampWithFallback(Solver):
         return self.symmetric.step(state, context)
 
     def _watched(self, state: WatchedVampState, residual: float, report: Report) -> WatchedVampState:
-        system, fell = self.model.system, report.var_to_denoiser < self.watch.stalled * state.least_variance
+        fell = report.var_to_denoiser < self.watch.stalled * state.least_variance
         return WatchedVampState(
             state.inner,
-            expected_residual=system.measurements * report.noise_var + report.assumed_variance * system.trace,
+            expected_residual=expected_residual(self.model, report.noise_var, report.assumed_variance),
             least_residual=min(residual, state.least_residual),
             strikes=state.strikes + 1 if residual > self.watch.surprise * state.least_residual else 0,
             least_variance=report.var_to_denoiser if fell else state.least_variance,

@@ -7,7 +7,7 @@ from vamp_recon.arrays import Array, energy
 from vamp_recon.recon.linalg.cg import Limits, Warm
 from vamp_recon.recon.model import Model
 from vamp_recon.recon.solvers import linear_block
-from vamp_recon.recon.solvers.base import Step, StepContext, error_in
+from vamp_recon.recon.solvers.base import Step, StepContext, error_in, expected_residual
 from vamp_recon.recon.solvers.vamp import LinearOutcome, VampState
 
 
@@ -49,13 +49,12 @@ class WarmCg:
         pretended = (shift * variance - noise_var) * system.spectrum.noise_gain(shift)
         var_to_denoiser = max(ratio * variance - pretended, 0.01 * ratio * variance)
         # So far that takes v(B→A) and the noise level at their word. The residual measures their sum.
-        expected = system.measurements * noise_var + variance * system.trace
-        var_to_denoiser *= min(max(energy(residual) / expected, 0.1), 1)
+        var_to_denoiser *= min(max(energy(residual) / expected_residual(self.model, noise_var, variance), 0.1), 1)
         fitted = state.message + correction
         if shift > least_shift:
             noise_var = self.model.next_noise_var(noise_var, fitted, variance)
         least_shift *= self.release
-        memory = WarmMemory(warm, least_shift, works_harder, system.measurements * noise_var + variance * system.trace)
+        memory = WarmMemory(warm, least_shift, works_harder, expected_residual(self.model, noise_var, variance))
         return LinearOutcome((1 + ratio) * correction, var_to_denoiser, variance, noise_var, steps, memory, fitted)
 
     def _steadied(self, state: VampState, memory: WarmMemory, residual: float) -> float:
