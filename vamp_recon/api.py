@@ -3,22 +3,25 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from vamp_recon import threads as thread_budget
 from vamp_recon.arrays import Array
 from vamp_recon.errors import InputError
-from vamp_recon.instruments.prepare import Preparer
+from vamp_recon.instruments.prepare import Preparer, allowed_corrections
 from vamp_recon.instruments.registry import instrument_of
 from vamp_recon.operators.wrappers import on_numbers_like
-from vamp_recon.priors.offer import SavedCandidate, offer_for
+from vamp_recon.priors.offer import SCOUT, SavedCandidate, offer_for
 from vamp_recon.recon.assess import assess, candidate_table
+from vamp_recon.recon.course import Course
+from vamp_recon.recon.fitting.nuisance import with_values
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import Result
-from vamp_recon.recon.selection.loop import Selection, SelectionState
+from vamp_recon.recon.selection.loop import SelectionState
 from vamp_recon.settings import Settings
 
 
@@ -30,6 +33,7 @@ class SharedChoice:
     tried: dict[str, Array]  # see `Result.candidates`
     notes: tuple[str, ...]
     size: float  # the root mean square of the estimate there
+    fitted: dict[str, Array]  # see `Result.fitted`
 
 
 class Reconstructor:
@@ -43,20 +47,39 @@ class Reconstructor:
         self.settings, self._threads = settings or Settings(), threads or thread_budget.available()
         self._prepare, self._model_of = Preparer(self.settings), ModelMaker(self.settings)
 
-    def _planner(self, problem: Problem) -> Planner:
-        instrument, saved = instrument_of(problem.operator.kind), self._shared.candidate if self._shared else None
-        offer = offer_for(self.settings, instrument.lineup, instrument.last_step, saved)
-        return Planner(self._prepare(problem), self.settings, self._model_of, offer)
+    def _course(self, problem: Problem, item: int = 0, truth: Array | None = None) -> Course:
+        settings, shared, instrument = self.settings, self._shared, instrument_of(problem.operator.kind)
+        offer = offer_for(settings, instrument.lineup, instrument.last_step, shared.candidate if shared else None)
+        scan = self._prepare(problem)
+        nuisances = [] if settings.is_plain else allowed_corrections(problem.operator.kind, settings.corrections)[1]
+        if shared:  # a slab fits only what is its own, and only if the typical planes called for it
+            scan = with_values(scan, [each for each in nuisances if each.is_shared], shared.fitted)
+            nuisances = [each for each in nuisances if not each.is_shared and each.field in shared.fitted]
+        scout_settings = Settings(seed=settings.seed, holdout=settings.holdout)
+        return Course(
+            scan,
+            nuisances,
+            partial(Planner, settings=settings, model_of=self._model_of, offer=offer),
+            partial(
+                Planner,
+                settings=scout_settings,
+                model_of=ModelMaker(scout_settings, self._model_of.counter),
+                offer=SCOUT,
+            ),
+            item,
+            truth,
+        )
 
     def choose(self, problem: Problem) -> SharedChoice:
         """What a run on this problem would end on."""
         with thread_budget.budget(self._threads):
-            planner = self._planner(problem)
+            course = self._course(problem)
             state = next(
                 each
-                for each in Selection(planner, 0, None).iterate()
-                if each.is_final and (each.current.report or each.status != "running")
+                for each in course.iterate(None)
+                if each.is_final and each.fitted is not None and (each.current.report or each.status != "running")
             )
+        planner = course.planner
         trials = planner.replayed(state.outcomes)[0]
         finalist = planner.finalist(trials)
         if trials:
@@ -67,6 +90,7 @@ class Reconstructor:
             candidate_table(planner, trials, 0),
             planner.noise_notes(trials),
             float(np.linalg.norm(x.astype(np.result_type(x, float)))) / x.size**0.5,
+            state.fitted or {},
         )
 
     def __call__(
@@ -85,20 +109,26 @@ class Reconstructor:
         with thread_budget.budget(self._threads):
             clock = time.perf_counter()
             shared, state = self._shared, resume
-            planner = self._planner(problem)
-            for state in Selection(planner, item, truth).iterate(resume, time.perf_counter() - clock):
+            course = self._course(problem, item, truth)
+            for state in course.iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
                     on_iteration(state)
             assert state is not None
-            result = assess(planner, state, item, shared.size if shared else 0.0)
+            result = assess(course.planner, state, item, shared.size if shared else 0.0)
         if shared:
             tried = shared.tried | {"item": np.full_like(shared.tried["item"], item)}
             result = replace(result, candidates=tried, notes=shared.notes + result.notes)
+            result = replace(result, fitted=_shared_values(problem, shared) | result.fitted)
         if self.settings.save_maps:
             result = replace(result, maps=instrument_of(problem.operator.kind).maps_of(problem.operator))
         stated = problem.noise_var if self.settings.noise_var is None else self.settings.noise_var
         is_as_stated = stated is not None and np.ndim(stated) == 0 and np.isclose(result.noise_var, stated, 1e-6, 0)
         return replace(result, noise_var=float(stated)) if stated is not None and is_as_stated else result
+
+
+def _shared_values(problem: Problem, shared: SharedChoice) -> dict[str, Array]:
+    own = [each.field for each in instrument_of(problem.operator.kind).nuisances() if not each.is_shared]
+    return {name: values for name, values in shared.fitted.items() if name not in own}
 
 
 def reconstruct(

@@ -9,6 +9,7 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.design import Design
 from vamp_recon.priors.catalogue import usual_lineup
+from vamp_recon.recon.fitting.nuisance import Nuisance
 from vamp_recon.recon.likelihood import mean_square
 from vamp_recon.recon.plan import LastStep
 from vamp_recon.recon.prior import Lineup
@@ -59,6 +60,7 @@ class Instrument:
     noise_in: Callable[[Array, Array, Array], float] = mean_square  # see `Gaussian`
     noise_shows: bool = False
     lineup: Callable[[Survey], Lineup] = usual_lineup  # the priors to choose from
+    nuisances: Callable[[], Sequence[Nuisance]] = tuple  # that a run may fit, the simplest first
     last_step: LastStep | None = None
     simulations: Mapping[str, Simulation] = field(default_factory=dict)
     import_from: Callable[["Request"], Fields | None] = lambda _: None  # None for a source that is not its own

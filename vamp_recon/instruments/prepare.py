@@ -1,4 +1,4 @@
-"""The first stage of a run, and the only one that changes y."""
+"""The first stage of a run: the corrections that y alone calls for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,21 +9,26 @@ from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Correction
 from vamp_recon.instruments.registry import instrument_of
 from vamp_recon.operators.base import Operator
+from vamp_recon.recon.fitting.nuisance import Nuisance
 from vamp_recon.recon.likelihood import Gaussian, stated_noise
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.scan import Scan, Traits
 from vamp_recon.settings import Settings
 
 
-def allowed_corrections(kind: str | None, names: Sequence[str]) -> list[Correction]:
-    """Those of this kind's corrections that --corrections lets through."""
-    offered = instrument_of(kind).corrections
-    if tuple(names) in (("auto",), ("none",)):
-        return list(offered) if names[0] == "auto" else []
-    if unknown := [name for name in names if name not in [each.name for each in offered]]:
-        there = ", ".join(each.name for each in offered) or "none"
+def allowed_corrections(kind: str | None, names: Sequence[str]) -> tuple[list[Correction], list[Nuisance]]:
+    """Those of this kind's corrections and nuisance parameters that --corrections lets through."""
+    if tuple(names) == ("none",):
+        return [], []
+    corrections, nuisances = instrument_of(kind).corrections, instrument_of(kind).nuisances()
+    offered = list(dict.fromkeys([*(each.name for each in corrections), *(each.correction for each in nuisances)]))
+    names = offered if tuple(names) == ("auto",) else names
+    if unknown := [name for name in names if name not in offered]:
+        there = ", ".join(offered) or "none"
         raise InputError(f"--corrections: this kind has no {unknown[0]!r} (it has {there}); or pass auto or none alone")
-    return [each for each in offered if each.name in names]
+    return [each for each in corrections if each.name in names], [
+        each for each in nuisances if each.correction in names
+    ]
 
 
 class Preparer:
@@ -43,7 +48,7 @@ class Preparer:
         ):
             self._operator, self._reference, self._shared = problem.operator, problem.reference, {}
         scan = self._corrected(
-            problem, problem.y, allowed_corrections(problem.operator.kind, self._settings.corrections)
+            problem, problem.y, allowed_corrections(problem.operator.kind, self._settings.corrections)[0]
         )
         instrument = instrument_of(problem.operator.kind)
         if problem.photons is not None:

@@ -41,6 +41,7 @@ class Radon(Tomograph):
         self._act_on(Space(stack + plane, axes, None if pitch is None else (pitch,) * len(axes)))
         self.measurement_shape, self.view_axis = (*stack, len(angles), detectors), len(stack)
         self.pitch = self.voxel = pitch or 1.0
+        self.centre_row = ((slices or 1) - 1) / 2
         cos, sin = np.cos(angles, dtype=float), np.sin(angles, dtype=float)
         origin = self.centre - (plane[1] - 1) / 2 * cos + (plane[0] - 1) / 2 * sin
         steep = abs(cos) >= abs(sin)
@@ -53,11 +54,13 @@ class Radon(Tomograph):
             if views.any()
         ]
 
-    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0), views: Array | EllipsisType = ...) -> Self:
+    def changed(self, shape: Shape, margins: tuple[float, float] = (0, 0), views: Array | EllipsisType = ...) -> Self:
         slices, pitch = shape[0] if len(shape) == 3 else None, self.pitch if self.space.spacing else None
-        return type(self)(
-            self.angles[views], self.columns + sum(margins), self.centre + margins[0], shape, slices, pitch
+        other = type(self)(
+            self.angles[views], self.columns + round(sum(margins)), self.centre + margins[0], shape, slices, pitch
         )
+        other.centre_row = self.centre_row
+        return other
 
     def smeared(self, filtered: Array) -> Array:
         return self.adjoint(filtered) / self.pitch

@@ -26,6 +26,7 @@ class Tomograph(Operator):
     single = True
     view_axis = 0  # of the measurements
     source_distance = detector_distance = np.inf
+    centre_row = 0.0  # the one through the middle of the whole volume, of which this may be a slab
     pitch: float  # of the detector's pixels
     voxel: float
 
@@ -68,8 +69,13 @@ class Tomograph(Operator):
         fewer = self.changed(self.signal_shape, views=views)
         return Scattered(fewer, (*[slice(None)] * self.view_axis, views), self.measurement_shape)
 
+    def recentred(self, shift: float) -> Self:
+        """With its axis this many columns further on, as far as the detector reaches."""
+        shift = float(np.clip(shift, -self.centre, self.columns - 1 - self.centre))
+        return self.changed(self.signal_shape, (shift, -shift))
+
     @abstractmethod
-    def changed(self, shape: Shape, margins: tuple[int, int] = (0, 0), views: Array | EllipsisType = ...) -> Self:
+    def changed(self, shape: Shape, margins: tuple[float, float] = (0, 0), views: Array | EllipsisType = ...) -> Self:
         """The same scanner with another grid about the same middle, more columns on either side, or fewer views."""
 
     @abstractmethod

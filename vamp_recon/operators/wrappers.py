@@ -55,17 +55,17 @@ class Scattered(Wrapper):
 
 
 class Filtered(Wrapper):
-    """A self-adjoint filter on the measurements, which whitens correlated noise."""
+    """A self-adjoint filter on the measurements."""
 
-    def __init__(self, inner: Operator, whiten: Callable[[Array], Array]) -> None:
+    def __init__(self, inner: Operator, apply: Callable[[Array], Array]) -> None:
         super().__init__(inner)
-        self._whiten = whiten
+        self._apply = apply
 
     def forward(self, x: Array) -> Array:
-        return self._whiten(self.inner.forward(x))
+        return self._apply(self.inner.forward(x))
 
     def adjoint(self, y: Array) -> Array:
-        return self.inner.adjoint(self._whiten(y))
+        return self.inner.adjoint(self._apply(y))
 
 
 class Scaled(Wrapper):

@@ -70,3 +70,6 @@ def _default_prior(survey: Survey, settings: Settings) -> Prior:
     if settings.algorithm == "linear":
         return catalogue.SMOOTH if survey.is_smooth else catalogue.RIDGE
     return catalogue.prior_named(catalogue.default_ladder(survey.model.system.space, looks_smooth(survey.model)))
+
+
+SCOUT = Offer(catalogue.usual_lineup, catalogue.TV, is_scout=True)

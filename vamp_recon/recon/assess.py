@@ -55,6 +55,7 @@ def assess(planner: Planner, state: SelectionState, item: int, least_size: float
         candidates=candidate_table(planner, trials, item),
         x_error=x_error,
         inclusion=_inclusion(plan, progress),
+        fitted=state.fitted or {},
     )
 
 

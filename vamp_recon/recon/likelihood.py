@@ -36,6 +36,11 @@ class Gaussian:
         """
         return y, self.weights
 
+    def as_gaussian(self, y: Array) -> tuple[Array, "Gaussian"]:
+        """The first site, for good."""
+        values, weights = self.site(y)
+        return values, Gaussian(self.variance, weights, self.noise_in, self.shows, self.bound)
+
 
 @dataclass(frozen=True)
 class Transmission(Gaussian):

@@ -27,6 +27,7 @@ class Offer:
     named: Prior | None = None  # the only one, if the user has named it
     fixed: Callable[[Survey], Candidate] | None = None  # for a run that tries nothing
     last_step: LastStep | None = None
+    is_scout: bool = False  # the named prior is run for its held-out errors
 
 
 class Planner:
@@ -35,7 +36,9 @@ class Planner:
         self._scan, self._model_of, self._offer = scan, model_of, offer
         self._models: dict[bool, Model] = {}
         is_open = scan.likelihood.variance is None and not scan.likelihood.shows
-        self._validates = offer.fixed is None and _needs_validation(scan, offer.named, is_open)
+        self.validates = offer.fixed is None and _needs_validation(
+            scan, None if offer.is_scout else offer.named, is_open
+        )
 
         model = self._model_for(offer.named)
         before, self.survey = self.counter.calls, Survey(scan, model.validation or model)
@@ -65,7 +68,7 @@ class Planner:
     def _model_for(self, prior: Prior | None) -> Model:
         evened = prior is not None and prior.is_separable and self._scan.traits.is_arbitrary
         if evened not in self._models:
-            self._models[evened] = self._model_of(self._scan, evened, self._validates)
+            self._models[evened] = self._model_of(self._scan, evened, self.validates)
         return self._models[evened]
 
     def replayed(self, outcomes: Sequence[Outcome]) -> tuple[list[Trial], Candidate | None]:

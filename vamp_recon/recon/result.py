@@ -50,6 +50,8 @@ class Result:
     x_error: Array | None = None  # the expected size of each value's error
     maps: Array | None = None  # the coil maps in use
     inclusion: Array | None = None  # under a sparse prior: the probability that each value is not 0
+    fitted: dict[str, Array] = field(default_factory=dict)  # the parameters of the model that were fitted
+    misfit: float = np.nan  # the residual's power, over that of the noise as it is known without the fit
 
 
 def as_columns(rows: Sequence[Row], columns: dict[str, type] = COLUMNS) -> dict[str, Array]:

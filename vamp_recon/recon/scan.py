@@ -38,7 +38,6 @@ class Scan:
     nonnegative: bool
     is_complex: bool  # whether the signal is
     usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
-    whiten: Callable[..., Array] | None = None  # of (values, rows=those in use); self-adjoint
     output: Callable[[Array], Array] = lambda signal: signal  # the signal that was asked for, from the operator's
     direct: Callable[["Scan"], tuple[Array, Array]] | None = None  # see `Direct`
     notes: tuple[str, ...] = ()  # what was done, for the user

@@ -1,6 +1,7 @@
 """An operator made ready for solving: scaled, counted, and with all that does not depend on y."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from math import prod
 from typing import Any, TypeVar
@@ -21,10 +22,10 @@ Value = TypeVar("Value")
 
 
 def _impulse_response(operator: Operator, dtype: np.dtype[Any]) -> Array:
-    """AᴴA of the middle pixel, without any filter: in CT that pixel looks like a stripe, and so is not typical."""
+    """AᴴA of the middle pixel."""
     impulse = np.zeros(operator.signal_shape, dtype)
     impulse[tuple(length // 2 for length in operator.signal_shape)] = 1
-    return (operator.inner if isinstance(operator, Filtered) else operator).normal(impulse)
+    return operator.normal(impulse)
 
 
 class CallCounter:
@@ -96,6 +97,13 @@ class System:
             self.counter.calls += 2
             response = _impulse_response(operator, self.dtype) * self.gain**2
             self._circulant = Circulant(response, self.trace / min(self.measurements, self.unknowns))
+
+    def with_operator(self, operator: Operator, rows: Array) -> "System":
+        """For one that is nearly the same, so that the spectrum and the preconditioner still serve."""
+        other = copy(self)
+        other.operator = operator if self.gain == 1 else Scaled(operator, self.gain)
+        other.rows, other.measurements, other.spectrum, other.kept = rows, int(rows.sum()), self.spectrum, {}
+        return other
 
     def forward(self, x: Array) -> Array:
         self.counter.calls += 1

@@ -17,6 +17,7 @@ from vamp_recon.instruments.ct.filtered import filtered_back_projection
 from vamp_recon.instruments.reading import Context, Reading
 from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.priors.catalogue import usual_lineup
+from vamp_recon.recon.fitting.nuisance import Nuisance
 from vamp_recon.recon.likelihood import Transmission
 from vamp_recon.recon.prior import Lineup
 from vamp_recon.recon.problem import Photons
@@ -61,6 +62,13 @@ def _traits(scanner: Tomograph) -> Traits:
 def _lineup(survey: Survey) -> Lineup:
     """Samples lie in air. A fine grain looks like noise to any denoiser, so the strength falls with the level."""
     return replace(usual_lineup(survey), constraints=(DARK,), steps=((0.5, 0.6),))
+
+
+def _nuisances() -> tuple[Nuisance, ...]:
+    from vamp_recon.instruments.ct import beam, motion, rings
+
+    moves = motion.AxisShift(), motion.AxisLean(), motion.ViewShifts()
+    return *moves, rings.ColumnOffsets(), beam.Hardening(), beam.ViewOffsets(), beam.ViewGains()
 
 
 def _estimate_noise(scanner: Tomograph, y: Array) -> float | None:
@@ -126,7 +134,7 @@ def instrument(kind: str, read: Callable[[Context], Reading], simulation: Simula
         corrections.CORRECTIONS,
         _estimate_noise,
         _noise_in,
-        lineup=_lineup,
+        lineup=_lineup, nuisances=_nuisances,
         simulations={kind: simulation},
         pose=lambda scan: scan if scan.y.dtype.kind == "c" else replace(scan, direct=_directly),
         counting=_counting,

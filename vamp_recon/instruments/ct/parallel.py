@@ -28,6 +28,7 @@ def read(context: Context) -> Reading:
     def slab(planes: range) -> Slab:
         plane = None if scanner.shape_is_default else scanner.signal_shape[1:]
         part = Radon(angles, scanner.columns, centre, plane, len(planes), context.number("pitch"))
+        part.centre_row = scanner.centre_row - planes.start
         return Slab(part, planes, (slice(planes.start, planes.stop), slice(None), slice(None)))
 
     return replace(shared(context, scanner), slab=slab if is_volume else None, contents=partial(variances_along, y, 0))

@@ -1,73 +1,104 @@
 """Ring artefacts: detector columns that read high or low in every view."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-import scipy.fft
+from scipy.ndimage import gaussian_filter1d, map_coordinates, maximum_filter1d
 
 from vamp_recon.arrays import Array
+from vamp_recon.instruments.ct.nuisance import OnSinograms
+from vamp_recon.operators.misaligned import Misaligned, scanner_of
+from vamp_recon.operators.tomograph import Tomograph, is_full_turn
+from vamp_recon.recon.fitting.nuisance import Fit
+from vamp_recon.recon.scan import Scan
 
-_OCTAVES = 5  # of detail along the detector: stripes from one column wide to about 16
-_CLEAR = 2  # times the size that the sample and the noise account for
-_END = 0.1  # of half a turn
-_LEAST_WEIGHT = 2**-5
+_ARCS, _POINTS = 3, 24  # into which half a ring is cut, and the points on each
+_OFF_AXIS = 2  # pixels
+_AS_GOOD = 1.1  # times the residual
+_BROADEST = 0.12  # of the detector; what is broader is the sample's bulk
+_SYMMETRIC = 2  # the most that the stripes' symmetric part may be, over the rest nearby
 
 
-def _octaves(columns: int) -> Array:
-    """For each cosine along the detector, 0 for the finest octave; _OCTAVES for those that carry the sample's bulk."""
-    index = np.arange(columns)
-    return np.where(index < 8, _OCTAVES, np.minimum(np.log2(columns / np.maximum(index, 1)).astype(int), _OCTAVES))
+class ColumnOffsets(OnSinograms):
+    """([rows,] columns), in the units of y.
+
+    x absorbs a broad stripe as a ring, and leaves little of it in the residual. So its rings are taken out first.
+    """
+
+    correction, field, is_shared = "rings", "column_offsets", False
+
+    least_promise = 0.15  # the mean over views also shows what the grid cannot hold of any round edge
+
+    def shared_axes(self, scan: Scan) -> tuple[int, ...]:
+        return (scanner_of(scan.operator).view_axis,)
+
+    def applied(self, scan: Scan, values: Array) -> Scan:
+        offsets = np.atleast_2d(values / scan.unit).astype(scan.y.dtype)[:, None]
+        return replace(scan, y=scan.y - scanner_of(scan.operator).from_stack(offsets))
+
+    def improved(self, fit: Fit, values: Array | None) -> tuple[Array, Array]:
+        offsets, left = _fitted_offsets(fit, values)
+        if values is None:
+            return offsets, fit.signal
+        rings = _rings_in(fit.signal, scanner_of(fit.scan.operator))
+        broad, left_by_broad = _fitted_offsets(replace(fit, residual=fit.residual + fit.forward(rings)), values)
+        # Stripes stand in for rings exactly. For the sample's own arcs they do not.
+        return (broad, fit.signal - rings) if left_by_broad < _AS_GOOD * left else (offsets, fit.signal)
+
+    def note(self, scan: Scan, values: Array) -> str:
+        column = abs(np.atleast_2d(values)).max(axis=0).argmax()
+        return f"against rings, fitted each column's offset: {values.std():.2g} RMS, and most at column {column}"
 
 
-@dataclass(frozen=True)
-class StripeFilter:
-    """Whitens stripes: it scales each octave of what all views share by its weight. It is its own adjoint."""
+def _fitted_offsets(fit: Fit, values: Array | None) -> tuple[Array, float]:
+    """With x fixed; and the energy of the residual that they leave."""
+    operator, scanner, before = fit.scan.operator, scanner_of(fit.scan.operator), 0 if values is None else values
+    steps = fit.step(np.ones_like(fit.residual), (scanner.view_axis,))[0]
+    centre = scanner.centre + (float(operator.moves.across.mean()) if isinstance(operator, Misaligned) else 0)
+    offsets = _without_round_sample(np.atleast_2d(before + steps * fit.scan.unit), centre).reshape(steps.shape)
+    left = fit.residual - np.expand_dims((offsets - before) / fit.scan.unit, scanner.view_axis).astype(fit.residual.dtype)
+    return offsets, float(fit.sums(left, left))
 
-    weights: tuple[float, ...]
-    view_axis: int
 
-    @classmethod
-    def fit(cls, stack: Array, angles: Array, centre: float, view_axis: int) -> "StripeFilter | None":
-        """From sinograms of (rows, views, columns).
+def _without_round_sample(offsets: Array, centre: float) -> Array:
+    """A round sample on the axis looks the same on both sides of it. Stripes differ by as much as they agree."""
+    columns = np.arange(offsets.shape[1])
+    has_mirror = abs(2 * centre - columns - columns[-1] / 2) <= columns[-1] / 2
+    kept, finer = np.zeros_like(offsets), offsets
+    for octave in range(int(np.log2(max(_BROADEST * len(columns), 1))) + 2):
+        coarser = gaussian_filter1d(finer, 0.7 * 2**octave, mode="nearest")
+        band, finer = finer - coarser, coarser
+        mirrored = np.array([map_coordinates(row, [2 * centre - columns], mode="nearest") for row in band])
+        odd = (band - mirrored) / 2
+        most = _SYMMETRIC * np.maximum(maximum_filter1d(abs(odd), 2 ** (octave + 2) + 1), odd.std(axis=1, keepdims=True))
+        kept += np.where(has_mirror, odd + np.clip(band - odd, -most, most), band)
+    return kept
 
-        What the views share is the sample's too. But its slow changes from view to view are about as strong, and hold
-        no stripes; and a round, centred sample looks the same on both sides of the axis, which stripes do not. One
-        that is a little off centre does not either, but what it differs by changes sign over half a turn.
-        """
-        from scipy.ndimage import gaussian_filter1d, map_coordinates
 
-        columns, ratios = np.arange(stack.shape[-1]), []
-        finer = scipy.fft.dct(stack.astype(float), axis=1, norm="ortho")[:, :5]
-        turned = (angles - angles.min()) / np.pi
-        opposed = (turned < _END) | (
-            abs(turned - 1) < _END
-        )  # stripes stay in their sum, and an off-centre part cancels
-        sides = [
-            stack[:, opposed & (np.rint(turned) == side)].mean(axis=1) for side in np.unique(np.rint(turned[opposed]))
-        ]
-        parts = np.stack([np.mean(sides, axis=0), stack[:, ~opposed | opposed.all()].mean(axis=1)], axis=1)
-        finer = np.concatenate([finer, parts * len(angles) ** 0.5], axis=1)
-        mirrored = 2 * centre - columns
-        paired = (mirrored >= 0) & (mirrored <= columns[-1])
-        for octave in range(_OCTAVES):
-            coarser = gaussian_filter1d(finer, 0.8 * 2**octave, axis=-1, mode="nearest")
-            band, finer = np.diff(finer - coarser, 2, prepend=0, append=0), coarser
-            shared, changing = np.median(abs(band[:, 0])), np.median(abs(band[:, 1:-2]))
-            if paired.mean() > 0.5:
-                uneven, at_the_ends, between = (
-                    part[:, paired] - [map_coordinates(row, [mirrored[paired]], mode="nearest") for row in part]
-                    for part in (band[:, 0], band[:, -2], band[:, -1])
-                )
-                size = np.median(abs(uneven))
-                shared = min(shared, size) * (np.median(at_the_ends * np.sign(between)) > size / 2)
-            ratios.append(shared / changing if changing > 0 and len(columns) >= 16 * 2**octave else 1.0)
-        # Powers of two, so that the slices of a scan mostly share one operator.
-        weights = np.clip(2.0 ** -np.floor(np.log2(np.maximum(ratios, 1)) + 0.25), _LEAST_WEIGHT, 1)
-        return cls(tuple(weights.tolist()), view_axis) if max(ratios[:2]) > _CLEAR or max(ratios) > 2 * _CLEAR else None
+def _rings_in(signal: Array, scanner: Tomograph) -> Array:
+    """The part of each plane that changes with the radius alike all round a half turn, as only a ring's does.
 
-    def __call__(self, values: Array, rows: Array) -> Array:
-        axis = self.view_axis
-        shared = (values * rows).sum(axis, keepdims=True) / int(rows.sum(axis).max())
-        cuts = 1 - np.array([*self.weights, 1])[_octaves(values.shape[-1])]
-        stripes = scipy.fft.idct(scipy.fft.dct(shared, norm="ortho") * cuts, norm="ortho")
-        return values - rows * stripes.astype(values.dtype)
+    A column draws its ring where its rays touch a circle, so in a half turn each side of the axis has its own half.
+    """
+    planes, first = signal.reshape(-1, *signal.shape[-2:]), float(scanner.angles.min())
+    middle, count = (np.array(planes.shape[1:]) - 1) / 2, int(min(scanner.field_radius, min(planes.shape[1:]) / 2))
+    span = np.pi if is_full_turn(scanner.angles) else min(float(np.ptp(scanner.angles)), np.pi)
+    turns = first + np.array([0, np.pi])[:, None] + (np.arange(_ARCS * _POINTS) + 0.5) * span / (_ARCS * _POINTS)
+    radii = np.arange(count + 1)
+    places = middle[0] - np.sin(turns)[..., None] * radii, middle[1] + np.cos(turns)[..., None] * radii
+    down, across = np.indices(planes.shape[1:]) - middle[:, None, None]
+    distance, turned = np.hypot(down, across), (np.arctan2(-down, across) - first + (np.pi - span) / 2) % (2 * np.pi)
+    rings = []
+    for plane in planes:
+        slopes = np.diff(map_coordinates(plane, places, order=1, mode="nearest"))
+        arcs = np.median(slopes.reshape(2, _ARCS, _POINTS, count), axis=2)
+        agreed = np.maximum(arcs.min(axis=1), 0) + np.minimum(arcs.max(axis=1), 0)
+        # A round wall of the sample has the same slope in both halves, even if it is a little off the axis.
+        one, other = gaussian_filter1d(arcs.mean(axis=1), _OFF_AXIS) * np.sqrt(radii[1:])  # as stripes would give them
+        odd = np.maximum(maximum_filter1d(abs(one - other), 2 * _OFF_AXIS + 1), _SYMMETRIC * np.quantile(abs(one - other), 0.7))
+        agreed *= ~maximum_filter1d(abs(one + other) > _SYMMETRIC * odd, 2 * _OFF_AXIS + 1)
+        profiles = np.pad(agreed.cumsum(axis=1), ((0, 0), (1, 0)))
+        profiles -= gaussian_filter1d(profiles, _BROADEST * scanner.columns)
+        halves = [np.interp(distance, radii, profile, right=0) for profile in profiles]
+        rings.append(np.where(turned < np.pi, *halves) * (plane != 0))
+    return np.reshape(rings, signal.shape).astype(signal.dtype)

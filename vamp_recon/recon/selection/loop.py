@@ -30,6 +30,7 @@ class SelectionState:
     is_final: bool = False  # `current` is the winner's
     disagreement: float = 0.0  # the winner's error as a share of its power, by how far its rivals are from it
     has_iterated: bool = False  # the last step was an iteration, and not the start of a run
+    fitted: dict[str, Array] | None = None  # the nuisance parameters, once they have been looked into
 
     @property
     def log(self) -> tuple[Row, ...]:
@@ -46,23 +47,26 @@ class Selection:
     def __init__(self, planner: Planner, item: int, truth: Array | None) -> None:
         self._planner, self._item, self._truth = planner, item, truth
 
-    def iterate(self, state: SelectionState | None = None, seconds: float = 0.0) -> Iterator[SelectionState]:
-        """The state at the start, unless it is given, and after each step until the winner has a status."""
-        if state is None:
-            yield (state := self._charged(self._next, SelectionState(Progress.before(self._planner.calls, seconds))))
+    def start(self, before: Progress, fitted: dict[str, Array] | None = None) -> SelectionState:
+        """`before` has what has been spent so far."""
+        spent = Progress.before(before.calls + self._planner.calls, before.seconds)
+        return self.charged(self._next, SelectionState(spent, fitted=fitted))
+
+    def iterate(self, state: SelectionState) -> Iterator[SelectionState]:
+        """The state after each step, until the winner has a status."""
         while not state.is_final:
             plan, run = self._run(state.outcomes)
             while state.current.status == "running":
                 state = replace(state, current=run.advance(state.current), has_iterated=True)
-                yield (state := self._charged(self._raced, state, plan))
-            yield (state := self._charged(self._scored, state, plan))
+                yield (state := self.charged(self._raced, state, plan))
+            yield (state := self.charged(self._scored, state, plan))
         plan, run = self._run(state.outcomes)
         while state.status == "running":
             yield (state := replace(state, current=run.advance(state.current), has_iterated=True))
         if (last := run.with_last_step(state.current)) is not None:
             yield replace(state, current=last, has_iterated=True)
 
-    def _charged(self, work: Callable[..., SelectionState], state: SelectionState, *plan: Plan) -> SelectionState:
+    def charged(self, work: Callable[..., SelectionState], state: SelectionState, *plan: Plan) -> SelectionState:
         """The state after this work, with the work's cost added to the running totals."""
         clock, calls, before = time.perf_counter(), self._planner.counter.calls, state.current
         after = work(state, *plan)
@@ -96,6 +100,11 @@ class Selection:
         outcome = scoring.outcome_of(plan, state.current, linear)
         return self._next(replace(state, outcomes=(*state.outcomes, outcome), runs=(*state.runs, state.current)))
 
+    def leader(self, state: SelectionState) -> tuple[Plan, Progress] | None:
+        """The best of the runs with a denoiser that have ended."""
+        best = _best([(trial, run) for trial, run in self._ended(state) if run.report and run.report.step.denoises])
+        return best and (self._planner.trial_plan(best[0].candidate), best[1])
+
     def _ended(self, state: SelectionState) -> Ended:
         trials = self._planner.replayed(state.outcomes)[0]
         return [(trial, run) for trial, run in zip(trials, state.runs, strict=True) if run]
@@ -103,13 +112,13 @@ class Selection:
     def _next(self, state: SelectionState) -> SelectionState:
         """The start of the next run: of a candidate that passes its screening, or of the winner."""
         planner, outcomes, ended = self._planner, state.outcomes, self._ended(state)
-        leader = _best([(trial, run) for trial, run in ended if run.report and run.report.step.denoises])
-        screen = leader and Screen(planner.trial_plan(leader[0].candidate), leader[1])
+        screen = (leading := self.leader(state)) and Screen(*leading)
         while (upcoming := planner.replayed(outcomes)[1]) and upcoming.prior.is_screened and screen:
             if screen.passes(upcoming.prior):
                 break
             outcomes = (*outcomes, Outcome())
-        state = SelectionState(state.current, outcomes, state.runs + (None,) * (len(outcomes) - len(state.runs)))
+        runs = state.runs + (None,) * (len(outcomes) - len(state.runs))
+        state = SelectionState(state.current, outcomes, runs, fitted=state.fitted)
         plan, run = self._run(outcomes)
         if upcoming is None:
             return self._final(state, plan, run)
@@ -123,7 +132,7 @@ class Selection:
     def _final(self, state: SelectionState, plan: Plan, run: Run) -> SelectionState:
         ended = self._ended(state)
         if not ended:
-            return SelectionState(run.start(), is_final=True)
+            return SelectionState(run.start(), is_final=True, fitted=state.fitted)
         chosen = self._planner.chosen([trial for trial, _ in ended])
         progress = next(each for trial, each in ended if trial is chosen)
         disagreement = self._disagreement(ended, chosen, progress)
@@ -132,7 +141,7 @@ class Selection:
             progress = run.carry_on(progress, handover)
         elif progress.status == "paused":
             progress = replace(progress, status="running")
-        return SelectionState(progress, state.outcomes, is_final=True, disagreement=disagreement)
+        return SelectionState(progress, state.outcomes, is_final=True, disagreement=disagreement, fitted=state.fitted)
 
     @staticmethod
     def _linear(ended: Ended, plan: Plan) -> Array | None:

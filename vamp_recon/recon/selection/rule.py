@@ -46,7 +46,7 @@ class Outcome:
 
     def standard_error(self, other: "Outcome") -> float:
         """Of the difference between the two scores. Both predict the same blocks, so most of the noise cancels."""
-        if self.losses is None or other.losses is None or len(self.losses) < 2:
+        if self.losses is None or other.losses is None or not len(other.losses) == len(self.losses) > 1:
             return 0.0
         unit = max(self.score, other.score) or 1  # the user's units may be beyond what can be squared
         scatter = float(np.std((self.losses - other.losses) / unit, ddof=1)) / len(self.losses) ** 0.5

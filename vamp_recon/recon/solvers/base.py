@@ -92,6 +92,10 @@ class Solver(ABC):
         """The state, without what it remembers of an operator that has changed."""
         return state
 
+    def moved_to(self, state: Any, estimate: Array) -> Any:
+        """The state, for an estimate that a change in the model has moved."""
+        return state
+
     def residual_dof(self, state: Any, report: Report) -> float:
         """The share of y's degrees of freedom that the estimate leaves unfitted."""
         return report.residual_dof or residual_dof(self.model.system, report.noise_var, report.var_to_linear)

@@ -100,6 +100,9 @@ class CooledDouglasRachford(Solver):
         warm = warm and Warm(warm.solution, self.model.system.normal(warm.solution))
         return replace(state, split=replace(state.split, warm=warm))
 
+    def moved_to(self, state: CoolingState, estimate: Array) -> CoolingState:
+        return replace(state, split=replace(state.split, estimate=self.model.system.confined(estimate)), until_probe=0)
+
     def residual_dof(self, state: CoolingState, report: Report) -> float:
         """At v(B→A); or at what the step's own variance stands for, if the last α alone would flatter the run."""
         system, variance = self.model.system, report.var_to_linear

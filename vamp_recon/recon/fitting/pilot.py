@@ -1,0 +1,108 @@
+"""A run that goes on while the model changes under it, and is scored on measurements that nothing was fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vamp_recon.arrays import Array
+from vamp_recon.recon.fitting.nuisance import Fit, Nuisance, Values, with_fixed_weights, with_values
+from vamp_recon.recon.linalg.cg import Limits
+from vamp_recon.recon.model import Model, ModelMaker
+from vamp_recon.recon.plan import Plan
+from vamp_recon.recon.scan import Scan
+from vamp_recon.recon.selection.rule import Outcome
+from vamp_recon.recon.selection.scoring import held_out_losses
+from vamp_recon.recon.solvers import linear_block
+from vamp_recon.recon.solvers.base import Report, StepContext
+from vamp_recon.settings import Settings
+
+_ITERATIONS = 2  # between two steps of the parameters
+_RUN = 4  # neighbouring measurements, whose errors go together
+_ABSORBING = Limits(6, 0.01)
+
+
+@dataclass(frozen=True)
+class Stage:
+    values: Values
+    scan: Scan  # with them applied
+    model: Model
+    state: Any
+    report: Report
+    signal: Array  # in the scan's units
+    residual: Array
+
+    @property
+    def weights(self) -> Array:
+        return self.scan.likelihood.weights.astype(self.scan.y.real.dtype, copy=False)
+
+    @property
+    def is_usable(self) -> Array | bool:
+        return True if self.scan.usable is None else self.scan.usable
+
+
+class Pilot:
+    """x never sees the held-out measurements. A view's own parameters need some, so they get half, and the rest score."""
+
+    def __init__(self, scan: Scan, nuisances: Sequence[Nuisance], plan: Plan, settings: Settings) -> None:
+        assert plan.model.held_out is not None
+        self._scan, self._nuisances, self._plan, self._seed = scan, nuisances, plan, settings.seed
+        self._counter = plan.model.system.counter
+        self._tested = plan.model.held_out.held & (np.arange(scan.y.shape[-1]) // _RUN % 2 == 0)
+        self._open = ~plan.model.holdout.held if plan.model.holdout else np.ones(scan.y.shape, bool)
+        self._model_of = ModelMaker(settings, self._counter, near=plan.model.system)
+
+    def start(self, state: Any, report: Report) -> Stage:
+        return self._stage({}, with_fixed_weights(self._scan), self._plan.model, state, report)
+
+    def _stage(self, values: Values, scan: Scan, model: Model, state: Any, report: Report) -> Stage:
+        signal = report.estimate * (model.signal_unit / scan.unit)
+        return Stage(values, scan, model, state, report, signal, scan.y - self._forward(scan, signal))
+
+    def _forward(self, scan: Scan, signal: Array) -> Array:
+        self._counter.calls += 1
+        return scan.operator.forward(signal.astype(scan.y.dtype, copy=False))
+
+    def outcome(self, stage: Stage, nuisance: Nuisance | None = None) -> Outcome:
+        axes, tested = nuisance.shared_axes(stage.scan) if nuisance else (), self._tested & stage.is_usable
+        counts = tested.sum(axes)
+        return Outcome(held_out_losses(np.sum(stage.residual * stage.weights * tested, axes)[counts > 0] / counts[counts > 0] ** 0.5))
+
+    def improved(self, stage: Stage, nuisance: Nuisance, uses_all: bool = False) -> Stage | None:
+        """After one step of this nuisance, and none of the solver."""
+        weights = stage.weights**2 * (self._open & stage.is_usable & (uses_all | ~self._tested))
+        fit = Fit(
+            stage.scan,
+            stage.signal,
+            stage.residual,
+            weights,
+            lambda signal: self._forward(stage.scan, signal),
+            lambda change: self._absorbed(stage, change),
+        )
+        if (found := nuisance.improved(fit, stage.values.get(nuisance.field))) is None:
+            return None
+        values, signal = stage.values | {nuisance.field: found[0]}, found[1]
+        scan = with_values(self._scan, self._nuisances, values)
+        is_same = signal is stage.signal and not nuisance.changes_operator
+        residual = scan.y - (fit.predicted if is_same else self._forward(scan, signal))
+        return replace(stage, values=values, scan=scan, signal=signal, residual=residual)
+
+    def _absorbed(self, stage: Stage, change: Array) -> Array:
+        system = stage.model.system
+        shift = stage.report.noise_var / stage.report.var_to_denoiser
+        target = (change * stage.weights * system.rows).astype(system.dtype)
+        return linear_block.solve(system, target, 0.1 * shift, None, _ABSORBING)[0] * system.gain
+
+    def solved(self, stage: Stage, turn: int, afresh: bool = False) -> Stage:
+        """After a few iterations under the values as they stand."""
+        model = self._model_of(stage.scan, validate=True).validation
+        assert model is not None
+        model = replace(model, noise=replace(model.noise, given=None))
+        solver = self._plan.solver_for(model)
+        signal = (stage.signal * (stage.scan.unit / model.signal_unit)).astype(model.system.dtype)
+        state = solver.start() if afresh else solver.moved_to(solver.for_new_operator(stage.state), signal)
+        for iteration in range(_ITERATIONS):
+            rng = np.random.default_rng([self._seed, 9, turn, iteration])
+            state, report = solver.step(state, StepContext(self._plan.ladder[0], rng, ()))
+        return self._stage(stage.values, stage.scan, model, state, report)
