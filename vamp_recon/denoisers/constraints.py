@@ -14,6 +14,8 @@ Tuner = Callable[[Array, Level], Estimator]
 
 _PHASE_WIDTH, _DARK_WIDTH = 9, 5  # pixels, of each of two box filters
 _DARK_SHARE = 0.1  # of the noise variance: the local power at which a value is halved
+_BRIGHT = 0.7  # a quantile
+_PUSH = 0.1  # in each iteration; much more freezes what is still wrong
 
 
 def _blurred(values: Array, width: int, space: Space) -> Array:
@@ -59,13 +61,33 @@ def _with_time(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimat
     return lambda values: np.tensordot(components, estimator(np.tensordot(components.conj().T, values, 1)), 1)
 
 
+def material_level(image: Array) -> float:
+    """That of the one material. Blurred edges lie below it, so it is taken above the middle of the bright values."""
+    some = image.real.ravel()[:: image.size // 2**16 + 1]
+    bright = some[some >= np.quantile(some[some >= some.mean()], _BRIGHT) / 2]
+    return float(np.quantile(bright, _BRIGHT))
+
+
+def _with_solid(tune: Tuner, space: Space, noisy: Array, level: Level) -> Estimator:
+    """The sample is of one material, in air: values stay between the two, and are pushed towards the nearer."""
+    estimator = tune(noisy, level)
+
+    def estimate(values: Array) -> Array:
+        top = max(material_level(image := estimator(values).real), 0)
+        return (image + _PUSH * (image - top / 2)).clip(0, top).astype(values.dtype)
+
+    return estimate
+
+
 @dataclass(frozen=True)
 class Constraint:
     name: str
     wrap: Callable[[Tuner, Space, Array, Level], Estimator]
     allowance: float = 1.0  # times worse that it may at first predict, and still be worth a run
+    patience: int = 1  # iterations over which its progress shows
 
 
 TIME, PHASE = Constraint("time", _with_time), Constraint("phase", _with_phase)
 DARK = Constraint("dark", _with_dark, 1.5)  # it takes mass that the next linear steps put back elsewhere
-CONSTRAINTS = {each.name: each for each in (TIME, DARK, PHASE)}
+SOLID = Constraint("solid", _with_solid, patience=12)
+CONSTRAINTS = {each.name: each for each in (TIME, DARK, PHASE, SOLID)}

@@ -12,6 +12,7 @@ from vamp_recon.operators.base import Operator
 from vamp_recon.operators.wrappers import Scattered
 
 _OFFSET_SHARE = 0.25  # of the detector's width: an axis this near its edge makes an offset scan
+_WEDGE, _LEAST_VIEWS = np.deg2rad(15), 16
 
 
 def is_full_turn(angles: Array) -> bool:
@@ -54,6 +55,13 @@ class Tomograph(Operator):
         if self.source_distance == np.inf:
             return self.reach * self.pitch / self.voxel
         return float(self.source_distance * np.sin(self.fan_angles(np.array(self.centre + self.reach)))) / self.voxel
+
+    def wedge_order(self) -> Array | None:
+        """The views from one end of their range to the other, if they leave a wedge of directions unmeasured."""
+        order = np.argsort(turned := self.angles % np.pi, kind="stable")
+        gaps = np.diff(turned[order], append=turned[order[0]] + np.pi)
+        is_wedge = gaps.max() > max(_WEDGE, 6 * (np.pi - gaps.max()) / len(gaps)) and len(gaps) >= _LEAST_VIEWS
+        return np.roll(order, -1 - gaps.argmax()) if is_wedge else None
 
     def as_stack(self, y: Array) -> Array:
         """A view of the measurements as (rows, views, columns)."""

@@ -7,9 +7,10 @@ from itertools import chain
 
 from vamp_recon.arrays import Array
 from vamp_recon.recon.driver import Progress
-from vamp_recon.recon.fitting.nuisance import Nuisance, Values, with_values
-from vamp_recon.recon.fitting.pilot import Pilot
-from vamp_recon.recon.fitting.search import fitted_values
+from vamp_recon.recon.fitting.nuisance import Nuisance, RigidPrior, Values, with_values
+from vamp_recon.recon.fitting.pilot import Pilot, Stage
+from vamp_recon.recon.plan import Plan
+from vamp_recon.recon.fitting.search import fitted_values, with_rigid_prior
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.selection.loop import Selection, SelectionState
@@ -54,16 +55,27 @@ class Course:
         yield from selection.iterate(state)
 
     def _fitted(self, selection: Selection, state: SelectionState) -> Values:
-        if not self.planner.validates:
-            selection = Selection(self._scout_for(self._scan), self._item, None)
-            state = selection.start(Progress.before(0, 0))
-            state = deque(chain([state], _until_leader(selection, state)), 1)[0]
-        if (leader := selection.leader(state)) is None or leader[0].model.held_out is None:
-            return {}
-        plan, progress = leader
-        assert progress.report is not None
-        pilot = Pilot(self._scan, self._nuisances, plan, self.planner.settings)
-        return fitted_values(pilot, pilot.start(progress.state, progress.report), self._nuisances)
+        usual, values = [each for each in self._nuisances if not isinstance(each, RigidPrior)], {}
+        if usual:
+            leader = selection.leader(state) if self.planner.validates else self._scouted(self._scan)
+            if started := self._started(self._scan, leader, {}):
+                values = fitted_values(*started, usual)
+        for rigid in (each for each in self._nuisances if isinstance(each, RigidPrior)):
+            posed = rigid.posed(self._scan)
+            if started := self._started(posed, self._scouted(with_values(posed, usual, values)), values):
+                values = with_rigid_prior(*started, rigid, [each for each in usual if each.hides])
+        return values
+
+    def _scouted(self, scan: Scan) -> tuple[Plan, Progress] | None:
+        selection = Selection(self._scout_for(scan), self._item, None)
+        start = selection.start(Progress.before(0, 0))
+        return selection.leader(deque(chain([start], _until_leader(selection, start)), 1)[0])
+
+    def _started(self, scan: Scan, leader: tuple[Plan, Progress] | None, values: Values) -> tuple[Pilot, Stage] | None:
+        if leader is None or leader[0].model.held_out is None or leader[1].report is None:
+            return None
+        pilot = Pilot(scan, self._nuisances, leader[0], self.planner.settings)
+        return pilot, pilot.start(values, leader[1].state, leader[1].report)
 
 
 def _until_leader(selection: Selection, state: SelectionState) -> Iterator[SelectionState]:

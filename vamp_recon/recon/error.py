@@ -1,5 +1,7 @@
 """How wrong an estimate is, and where, without the truth."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vamp_recon.arrays import Array, energy, gaussian, power
@@ -39,10 +41,28 @@ def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: f
         own = max(own, held_out * power(progress.estimate) * (not system.traits.looks_random))
     elif not plan.prior.is_gaussian:
         own = max(own, disagreement * power(progress.estimate))
+    if system.traits.has_wedge:
+        return max(own, _lost_in_wedge(plan, progress, settings, rng))
     if not (_needs_bootstrap(plan, report, settings) and (shortfall := _shortfall(plan, progress, settings, rng))):
         return own
     # An estimate is easier to recover than the truth was, so a lower figure is believed only half way.
     return max(bootstrapped := report.error_var * shortfall, (own * bootstrapped) ** 0.5)
+
+
+def _lost_in_wedge(plan: Plan, progress: Progress, settings: Settings, rng: np.random.Generator) -> float:
+    """The error in solving for the estimate turned by a quarter, which brings its sharp edges into the wedge."""
+    system, side = plan.model.system, min(plan.model.system.shape[-2:])
+    square = (..., *(slice((length - side) // 2, (length + side) // 2) for length in system.shape[-2:]))
+    signal = progress.estimate.copy()
+    signal[square] = np.rot90(progress.estimate[square], axes=(-2, -1))
+    prior = replace(plan.prior, ladder=("tv",))  # others do about as well there, at greater cost
+    again = _solved_again(replace(plan, prior=prior), signal := system.confined(signal), progress, settings, rng)
+    return power(again.estimate - signal)
+
+
+def _solved_again(plan: Plan, signal: Array, progress: Progress, settings: Settings, rng: np.random.Generator) -> Progress:
+    posed = plan.model.measuring(signal, progress.noise_var, rng)
+    return Run(make_plan(posed, plan.prior, settings), settings).to_the_end()
 
 
 def _needs_bootstrap(plan: Plan, report: Report, settings: Settings) -> bool:
@@ -67,8 +87,7 @@ def _shortfall(plan: Plan, progress: Progress, settings: Settings, rng: np.rando
     ratios = []
     for signal in (turned.T if turned.shape == turned.shape[::-1] else turned, shifted):
         signal = system.confined((signal / scales).astype(system.dtype))
-        posed = model.measuring(signal, progress.noise_var, rng)
-        again = Run(make_plan(posed, plan.prior, settings), settings).to_the_end()
+        again = _solved_again(plan, signal, progress, settings, rng)
         if again.report and again.status != "diverged":
             ratios.append(
                 power((again.estimate - signal) * scales) / power(np.ones(1) * scales) / again.report.error_var

@@ -1,7 +1,7 @@
 """The solver and the rules that suit a model and a prior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import inf
 
@@ -37,12 +37,13 @@ class Plan:
 
 def make_plan(model: Model, prior: Prior, settings: Settings) -> Plan:
     is_image = model.is_image and not prior.is_separable
+    rules = stopping.FOR_IMAGES if is_image else stopping.FOR_CURVES
     return Plan(
         model,
         prior,
         _amp if settings.algorithm == "multid-amp" else partial(prior.solver, settings=settings),
         prior.denoisers(model.system.space),
-        stopping.FOR_IMAGES if is_image else stopping.FOR_CURVES,
+        replace(rules, validation=replace(rules.validation, window=prior.patience)),
         Averaging(stopping.FOR_IMAGES.tolerance) if is_image else None,
     )
 

@@ -69,6 +69,10 @@ class Prior(ABC):
         """Whether it runs the user's code, whose cost is unknown."""
         return any(callable(choice) or names_code(choice) for choice in self.ladder)
 
+    @property
+    def patience(self) -> int:
+        return max((each.patience for each in self.constraints), default=1)
+
     def denoisers(self, space: Space) -> tuple[Denoiser, ...]:
         return tuple(constrained(make_denoiser(choice, space), self.constraints, space) for choice in self.ladder)
 

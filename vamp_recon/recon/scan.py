@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from vamp_recon.arrays import Array, Shape
 from vamp_recon.operators.base import Operator
 from vamp_recon.recon.likelihood import Gaussian
+
+if TYPE_CHECKING:
+    from vamp_recon.recon.prior import Prior
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Traits:
     support: Array | None = None  # the pixels that it can see, if the signal is known to be 0 beyond them
     holdout_shape: Shape | None = None  # measurements are held out together along the axes that are 1 here
     validation_mask: Array | None = None  # of those on which to score an image's priors, if not a random tenth
+    has_wedge: bool = False  # of directions that are not measured at all
     can_hold_out: bool = True  # holding measurements out leaves a problem like the real one
     seeks_outliers: bool = False  # by their neighbours, so the residual need not be searched for them
     is_one_sided: bool = False  # as under partial Fourier, where only a smooth phase can fill the other side
@@ -40,4 +45,5 @@ class Scan:
     usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
     output: Callable[[Array], Array] = lambda signal: signal  # the signal that was asked for, from the operator's
     direct: Callable[["Scan"], tuple[Array, Array]] | None = None  # see `Direct`
+    prior: "Prior | None" = None  # one that has been found to hold, so that no other need be tried
     notes: tuple[str, ...] = ()  # what was done, for the user

@@ -57,12 +57,13 @@ class Validation:
     cooling: float  # a variance that falls below this share of the last is still on its way down
     falling: float = 0.01  # of the score in an iteration
     horizon: float = 3  # iterations at the last pace, in which the best score must be reached
+    window: int = 1  # iterations that count as one, for a score that falls unevenly
 
     def has_ended(self, history: History, best_score: float) -> bool:
         scores, variances = history.scores, history.variances
-        if len(scores) < 2 or variances[-1] < self.cooling * variances[-2]:
+        if len(scores) <= self.window or variances[-1] < self.cooling * variances[-2]:
             return False
-        fall = scores[-2] - scores[-1]
+        fall = scores[-1 - self.window] - scores[-1]
         return fall < self.falling * scores[-1] or scores[-1] - self.horizon * fall > best_score
 
 

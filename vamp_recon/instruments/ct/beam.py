@@ -10,11 +10,14 @@ from vamp_recon.operators.misaligned import scanner_of
 from vamp_recon.recon.fitting.nuisance import Fit
 from vamp_recon.recon.scan import Scan
 
+_STRIDE = 2  # times the step with x fixed, since even a rigid x has taken up most of the curve
+
 
 class Hardening(OnSinograms):
     """(a, b): y becomes a y + b y², which keeps its size."""
 
     correction = field = "hardening"
+    least_promise, least_gain, hides = 0.015, 0.04, True  # one number gains nothing by chance
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         linear, squares = float(values[0]), float(values[1]) * scan.unit * scan.y.clip(0)
@@ -31,8 +34,10 @@ class Hardening(OnSinograms):
         if not (size := fit.sums(predicted, measured)) > 0:
             return None
         typical = float(fit.sums(predicted, measured**2) / size)
-        # x itself gives the part that is linear, sharp edges and all, so only a smooth part is left to absorb.
-        step, change = fit.joint_step(typical * (measured - predicted) - measured**2)
+        if fit.is_rigid:
+            step, change = _STRIDE * float(fit.step(measured * (typical - measured))[0]), -typical * fit.signal
+        else:  # x itself gives the part that is linear, sharp edges and all, so only a smooth part is left to absorb
+            step, change = fit.joint_step(typical * (measured - predicted) - measured**2)
         step = float(np.clip(step, -square, linear / typical / 2))  # a beam only hardens, and the curve must rise
         if not step:
             return None

@@ -53,6 +53,7 @@ def _traits(scanner: Tomograph) -> Traits:
     return Traits(
         looks_random=False,
         shift_invariant=True,
+        has_wedge=scanner.wedge_order() is not None,
         may_miss_pixels=True,
         holdout_shape=validation_mask.shape,
         validation_mask=validation_mask,
@@ -61,14 +62,16 @@ def _traits(scanner: Tomograph) -> Traits:
 
 def _lineup(survey: Survey) -> Lineup:
     """Samples lie in air. A fine grain looks like noise to any denoiser, so the strength falls with the level."""
+    if survey.scan.prior:
+        return Lineup((survey.scan.prior,), steps=())
     return replace(usual_lineup(survey), constraints=(DARK,), steps=((0.5, 0.6),))
 
 
 def _nuisances() -> tuple[Nuisance, ...]:
-    from vamp_recon.instruments.ct import beam, motion, rings
+    from vamp_recon.instruments.ct import beam, motion, rings, solid
 
     moves = motion.AxisShift(), motion.AxisLean(), motion.ViewShifts()
-    return *moves, rings.ColumnOffsets(), beam.Hardening(), beam.ViewOffsets(), beam.ViewGains()
+    return *moves, rings.ColumnOffsets(), beam.Hardening(), beam.ViewOffsets(), beam.ViewGains(), solid.Material()
 
 
 def _estimate_noise(scanner: Tomograph, y: Array) -> float | None:

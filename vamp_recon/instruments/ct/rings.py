@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d, map_coordinates, maximum_filter1d
+from scipy.ndimage import convolve1d, gaussian_filter1d, map_coordinates, maximum_filter1d
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.ct.nuisance import OnSinograms
@@ -14,7 +14,7 @@ from vamp_recon.recon.scan import Scan
 
 _ARCS, _POINTS = 3, 24  # into which half a ring is cut, and the points on each
 _OFF_AXIS = 2  # pixels
-_AS_GOOD = 1.1  # times the residual
+_EDGE_ERROR = 0.5  # of the second difference there
 _BROADEST = 0.12  # of the detector; what is broader is the sample's bulk
 _SYMMETRIC = 2  # the most that the stripes' symmetric part may be, over the rest nearby
 
@@ -29,6 +29,8 @@ class ColumnOffsets(OnSinograms):
 
     least_promise = 0.15  # the mean over views also shows what the grid cannot hold of any round edge
 
+    least_rounds = 3  # broad rings go a part at a time, which no score shows
+
     def shared_axes(self, scan: Scan) -> tuple[int, ...]:
         return (scanner_of(scan.operator).view_axis,)
 
@@ -37,31 +39,38 @@ class ColumnOffsets(OnSinograms):
         return replace(scan, y=scan.y - scanner_of(scan.operator).from_stack(offsets))
 
     def improved(self, fit: Fit, values: Array | None) -> tuple[Array, Array]:
-        offsets, left = _fitted_offsets(fit, values)
+        scanner, unit = scanner_of(fit.scan.operator), fit.scan.unit
+        offsets = _without_round_sample(fit, _view_mean(fit, fit.residual) * unit + (0 if values is None else values))
         if values is None:
+            return offsets * _clear_of_edges(fit, offsets / unit), fit.signal
+        shadow = fit.forward(rings := _rings_in(fit.signal, scanner))
+        broad = _without_round_sample(fit, offsets + _view_mean(fit, shadow) * unit)
+        # Stripes stand in for rings, but not for the sample's own arcs.
+        unmatched = shadow - np.expand_dims((broad - offsets) / unit, scanner.view_axis)
+        if fit.sums(unmatched, unmatched) > fit.sums(fit.residual, fit.residual):
             return offsets, fit.signal
-        rings = _rings_in(fit.signal, scanner_of(fit.scan.operator))
-        broad, left_by_broad = _fitted_offsets(replace(fit, residual=fit.residual + fit.forward(rings)), values)
-        # Stripes stand in for rings exactly. For the sample's own arcs they do not.
-        return (broad, fit.signal - rings) if left_by_broad < _AS_GOOD * left else (offsets, fit.signal)
+        return broad, fit.signal - rings
 
     def note(self, scan: Scan, values: Array) -> str:
         column = abs(np.atleast_2d(values)).max(axis=0).argmax()
         return f"against rings, fitted each column's offset: {values.std():.2g} RMS, and most at column {column}"
 
 
-def _fitted_offsets(fit: Fit, values: Array | None) -> tuple[Array, float]:
-    """With x fixed; and the energy of the residual that they leave."""
-    operator, scanner, before = fit.scan.operator, scanner_of(fit.scan.operator), 0 if values is None else values
-    steps = fit.step(np.ones_like(fit.residual), (scanner.view_axis,))[0]
-    centre = scanner.centre + (float(operator.moves.across.mean()) if isinstance(operator, Misaligned) else 0)
-    offsets = _without_round_sample(np.atleast_2d(before + steps * fit.scan.unit), centre).reshape(steps.shape)
-    left = fit.residual - np.expand_dims((offsets - before) / fit.scan.unit, scanner.view_axis).astype(fit.residual.dtype)
-    return offsets, float(fit.sums(left, left))
+def _view_mean(fit: Fit, values: Array) -> Array:
+    return replace(fit, residual=values).step(np.ones_like(values), (scanner_of(fit.scan.operator).view_axis,))[0]
 
 
-def _without_round_sample(offsets: Array, centre: float) -> Array:
+def _clear_of_edges(fit: Fit, offsets: Array) -> Array:
+    """From 0 to 1. No grid holds a sharp edge, and one that stays on the same columns leaves what looks like a stripe."""
+    bends = abs(convolve1d(fit.predicted, [1, -2, 1], mode="nearest")).mean(scanner_of(fit.scan.operator).view_axis)
+    bends = maximum_filter1d(bends, 5)
+    return offsets**2 / (offsets**2 + (_EDGE_ERROR * (bends - np.median(bends)).clip(0)) ** 2 + 1e-300)
+
+
+def _without_round_sample(fit: Fit, stripes: Array) -> Array:
     """A round sample on the axis looks the same on both sides of it. Stripes differ by as much as they agree."""
+    operator, offsets = fit.scan.operator, np.atleast_2d(stripes)
+    centre = scanner_of(operator).centre + (operator.moves.across.mean() if isinstance(operator, Misaligned) else 0)
     columns = np.arange(offsets.shape[1])
     has_mirror = abs(2 * centre - columns - columns[-1] / 2) <= columns[-1] / 2
     kept, finer = np.zeros_like(offsets), offsets
@@ -72,7 +81,7 @@ def _without_round_sample(offsets: Array, centre: float) -> Array:
         odd = (band - mirrored) / 2
         most = _SYMMETRIC * np.maximum(maximum_filter1d(abs(odd), 2 ** (octave + 2) + 1), odd.std(axis=1, keepdims=True))
         kept += np.where(has_mirror, odd + np.clip(band - odd, -most, most), band)
-    return kept
+    return kept.reshape(stripes.shape)
 
 
 def _rings_in(signal: Array, scanner: Tomograph) -> Array:

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from vamp_recon.arrays import Array
+from vamp_recon.recon.prior import Prior
 from vamp_recon.recon.scan import Scan
 
 Values = dict[str, Array]  # by `Nuisance.field`, in the user's units
@@ -24,6 +25,7 @@ class Fit:
     weights: Array  # inverse variances, up to a factor; 0 for the measurements that must not be fitted
     forward: Callable[[Array], Array]
     absorbed: Callable[[Array], Array]  # the change in x that best gives this change in y
+    is_rigid: bool  # the prior lets x absorb next to nothing
 
     @cached_property
     def predicted(self) -> Array:
@@ -52,6 +54,9 @@ class Nuisance(ABC):
     is_shared: ClassVar[bool] = True  # by all the slabs of a volume
     changes_operator: ClassVar[bool] = False  # and not only y
     least_promise: ClassVar[float] = 0.03  # of the score: what its first step must gain, for it to be fitted at all
+    least_gain: ClassVar[float] = 0.1  # and what it must gain in the end, to be kept
+    least_rounds: ClassVar[int] = 0  # once it is kept
+    hides: ClassVar[bool] = False  # x can absorb it whole, unless the prior is rigid
     restarts: ClassVar[bool] = False  # one step finds it, whatever x is, and leaves that x of no use
 
     def applies(self, scan: Scan) -> bool:
@@ -71,6 +76,19 @@ class Nuisance(ABC):
     @abstractmethod
     def note(self, scan: Scan, values: Array) -> str:
         """What was found, and its size."""
+
+
+class RigidPrior(Nuisance, ABC):
+    """The level of a prior that leaves x little freedom. That prior comes with it, in `Scan.prior`."""
+
+    prior: ClassVar[Prior]
+
+    @abstractmethod
+    def posed(self, scan: Scan) -> Scan:
+        """With the measurements held out on which the prior shows its worth."""
+
+    def applied(self, scan: Scan, values: Array) -> Scan:
+        return replace(self.posed(scan), prior=self.prior)
 
 
 def with_values(scan: Scan, nuisances: Sequence[Nuisance], values: Values) -> Scan:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from vamp_recon.arrays import Array
+from vamp_recon.arrays import Array, power
 from vamp_recon.recon.fitting.nuisance import Fit, Nuisance, Values, with_fixed_weights, with_values
 from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.model import Model, ModelMaker
-from vamp_recon.recon.plan import Plan
+from vamp_recon.recon.plan import Plan, make_plan
+from vamp_recon.recon.prior import Prior
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.selection.rule import Outcome
 from vamp_recon.recon.selection.scoring import held_out_losses
@@ -27,11 +28,12 @@ _ABSORBING = Limits(6, 0.01)
 class Stage:
     values: Values
     scan: Scan  # with them applied
-    model: Model
+    plan: Plan  # with its model
     state: Any
     report: Report
     signal: Array  # in the scan's units
     residual: Array
+    changes: tuple[float, ...] = ()  # see `StepContext`
 
     @property
     def weights(self) -> Array:
@@ -53,16 +55,21 @@ class Pilot:
         self._open = ~plan.model.holdout.held if plan.model.holdout else np.ones(scan.y.shape, bool)
         self._model_of = ModelMaker(settings, self._counter, near=plan.model.system)
 
-    def start(self, state: Any, report: Report) -> Stage:
-        return self._stage({}, with_fixed_weights(self._scan), self._plan.model, state, report)
+    def start(self, values: Values, state: Any, report: Report) -> Stage:
+        """From the end of a run of the plan, whose model has these values."""
+        scan = with_values(with_fixed_weights(self._scan), self._nuisances, values)
+        return self._stage(values, scan, self._plan, state, report)
 
-    def _stage(self, values: Values, scan: Scan, model: Model, state: Any, report: Report) -> Stage:
-        signal = report.estimate * (model.signal_unit / scan.unit)
-        return Stage(values, scan, model, state, report, signal, scan.y - self._forward(scan, signal))
+    def _stage(self, values: Values, scan: Scan, plan: Plan, state: Any, report: Report) -> Stage:
+        signal = report.estimate * (plan.model.signal_unit / scan.unit)
+        return Stage(values, scan, plan, state, report, signal, scan.y - self._forward(scan, signal))
 
     def _forward(self, scan: Scan, signal: Array) -> Array:
         self._counter.calls += 1
         return scan.operator.forward(signal.astype(scan.y.dtype, copy=False))
+
+    def under(self, stage: Stage, prior: Prior) -> Stage:
+        return replace(stage, plan=make_plan(stage.plan.model, prior, Settings()))
 
     def outcome(self, stage: Stage, nuisance: Nuisance | None = None) -> Outcome:
         axes, tested = nuisance.shared_axes(stage.scan) if nuisance else (), self._tested & stage.is_usable
@@ -79,6 +86,7 @@ class Pilot:
             weights,
             lambda signal: self._forward(stage.scan, signal),
             lambda change: self._absorbed(stage, change),
+            stage.scan.prior is not None,
         )
         if (found := nuisance.improved(fit, stage.values.get(nuisance.field))) is None:
             return None
@@ -89,20 +97,21 @@ class Pilot:
         return replace(stage, values=values, scan=scan, signal=signal, residual=residual)
 
     def _absorbed(self, stage: Stage, change: Array) -> Array:
-        system = stage.model.system
+        system = stage.plan.model.system
         shift = stage.report.noise_var / stage.report.var_to_denoiser
         target = (change * stage.weights * system.rows).astype(system.dtype)
         return linear_block.solve(system, target, 0.1 * shift, None, _ABSORBING)[0] * system.gain
 
-    def solved(self, stage: Stage, turn: int, afresh: bool = False) -> Stage:
+    def solved(self, stage: Stage, afresh: bool = False) -> Stage:
         """After a few iterations under the values as they stand."""
         model = self._model_of(stage.scan, validate=True).validation
         assert model is not None
-        model = replace(model, noise=replace(model.noise, given=None))
-        solver = self._plan.solver_for(model)
-        signal = (stage.signal * (stage.scan.unit / model.signal_unit)).astype(model.system.dtype)
-        state = solver.start() if afresh else solver.moved_to(solver.for_new_operator(stage.state), signal)
-        for iteration in range(_ITERATIONS):
-            rng = np.random.default_rng([self._seed, 9, turn, iteration])
-            state, report = solver.step(state, StepContext(self._plan.ladder[0], rng, ()))
-        return self._stage(stage.values, stage.scan, model, state, report)
+        plan = replace(stage.plan, model=replace(model, noise=replace(model.noise, given=None)))
+        solver, changes = plan.solver, () if afresh else stage.changes
+        last = (stage.signal * (stage.scan.unit / model.signal_unit)).astype(model.system.dtype)
+        state = solver.start() if afresh else solver.moved_to(solver.for_new_operator(stage.state), last)
+        for _ in range(_ITERATIONS):
+            rng = np.random.default_rng([self._seed, 9, len(changes)])
+            state, report = solver.step(state, StepContext(plan.ladder[0], rng, changes))
+            changes, last = (*changes, power(report.estimate - last)), report.estimate
+        return replace(self._stage(stage.values, stage.scan, plan, state, report), changes=changes)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from vamp_recon.recon.fitting.nuisance import Nuisance, Values
+from vamp_recon.recon.fitting.nuisance import Nuisance, RigidPrior, Values
 from vamp_recon.recon.fitting.pilot import Pilot, Stage
 
-_CLEAR, _STANDARD_ERRORS = 0.1, 2  # what a nuisance must gain in the end, to be kept
+_STANDARD_ERRORS = 2
 _SETTLED = 0.02  # what a round must gain, for there to be another
-_MOST_ROUNDS = 25
+_MOST_ROUNDS, _HORIZON = 25, 8
 _SIMPLER = 0.15  # of the best promise: enough for one that is listed earlier to go first
 import os
 
@@ -22,17 +22,30 @@ def fitted_values(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance]) -> 
         untried.remove(nuisance)
         if not is_settled:  # or it would get the credit for what more iterations gain anyway
             stage, is_settled = _settled(pilot, stage, []), True
-        trial = _settled(pilot, pilot.solved(trial, 0, nuisance.restarts), [*kept, nuisance])
-        before, after = pilot.outcome(stage, nuisance), pilot.outcome(trial, nuisance)
-        LOG(
-            "  tried",
-            nuisance.field,
-            round(after.score / before.score, 3),
-            round(after.standard_error(before) / before.score, 3),
-        )
-        if before.score - after.score > max(_CLEAR * before.score, _STANDARD_ERRORS * after.standard_error(before)):
-            stage, kept = trial, [*kept, nuisance]
+        trial = _settled(pilot, pilot.solved(trial, nuisance.restarts), [*kept, nuisance])
+        if _is_clearly_better(pilot, trial, stage, nuisance):
+            kept.append(nuisance)
+            stage = _advanced(pilot, trial, kept, nuisance.least_rounds)
     return _improved(pilot, stage, kept, uses_all=True).values
+
+
+def with_rigid_prior(pilot: Pilot, stage: Stage, rigid: RigidPrior, hidden: Sequence[Nuisance]) -> Values:
+    """The stage's values; and if this prior then predicts clearly better, its level and what it has brought to light."""
+    rounds = rigid.prior.patience // 2
+    trial = _settled(pilot, pilot.under(stage, rigid.prior), [rigid, *hidden], rounds)
+    while _is_clearly_better(pilot, trial, stage, rigid):  # the usual prior has as long to catch up
+        before, stage = pilot.outcome(stage).score, _advanced(pilot, stage, [], rounds)
+        pace = pilot.outcome(stage).score / before
+        if not before * pace**_HORIZON < pilot.outcome(trial).score:
+            return trial.values
+    return stage.values
+
+
+def _is_clearly_better(pilot: Pilot, trial: Stage, stage: Stage, nuisance: Nuisance) -> bool:
+    before, after = pilot.outcome(stage, nuisance), pilot.outcome(trial, nuisance)
+    LOG("  tried",nuisance.field,round(after.score/before.score,3),round(after.standard_error(before)/before.score,3))
+    chance = _STANDARD_ERRORS * after.standard_error(before)
+    return before.score - after.score > max(nuisance.least_gain * before.score, chance)
 
 
 def _most_promising(pilot: Pilot, stage: Stage, untried: list[Nuisance]) -> tuple[Nuisance, Stage] | None:
@@ -53,14 +66,20 @@ def _improved(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance], uses_al
     return stage
 
 
-def _settled(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance]) -> Stage:
-    """The parameters and x in turns."""
-    score = pilot.outcome(stage).score
-    for turn in range(1, _MOST_ROUNDS):
-        after = pilot.solved(_improved(pilot, stage, nuisances), turn)
-        before, score = score, pilot.outcome(after).score
-        LOG("     ",round(score/before,2),{k:v.round(3) for k,v in after.values.items() if v.size<4})
-        if not score < (1 - _SETTLED) * before:
-            return after if score < (1 + _SETTLED) * before else stage
+def _advanced(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance], rounds: int) -> Stage:
+    for _ in range(rounds):
+        stage = pilot.solved(_improved(pilot, stage, nuisances))
+    return stage
+
+
+def _settled(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance], rounds: int = 1) -> Stage:
+    """The parameters and x in turns, until so many rounds gain little. The first few may lose, if they are many."""
+    stage = _advanced(pilot, stage, nuisances, 2 * (rounds - 1))
+    for _ in range(_MOST_ROUNDS):
+        after = _advanced(pilot, stage, nuisances, rounds)
+        ratio = pilot.outcome(after).score / (pilot.outcome(stage).score or 1)
+        LOG("     ",round(ratio,2),{k:v.round(3) for k,v in after.values.items() if v.size<4})
+        if not ratio < (1 - _SETTLED) ** rounds:
+            return after if ratio < 1 + _SETTLED else stage
         stage = after
     return stage
