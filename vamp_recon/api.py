@@ -17,10 +17,13 @@ from vamp_recon.priors.offer import SCOUT, SavedCandidate, offer_for
 from vamp_recon.recon.assess import assess, candidate_table
 from vamp_recon.recon.course import Course
 from vamp_recon.recon.fitting.nuisance import with_values
+from vamp_recon.recon.likelihood import Gaussian
+from vamp_recon.recon.misfit import CONTRADICTED
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.problem import Problem
 from vamp_recon.recon.result import Result
+from vamp_recon.recon.scan import Scan, Traits
 from vamp_recon.recon.selection.loop import SelectionState
 from vamp_recon.settings import Settings
 
@@ -108,19 +111,25 @@ class Reconstructor:
             truth = truth.astype(np.result_type(truth, float), copy=False)
         with thread_budget.budget(self._threads):
             clock = time.perf_counter()
-            shared, state = self._shared, resume
+            shared, state, instrument = self._shared, resume, instrument_of(problem.operator.kind)
             course = self._course(problem, item, truth)
             for state in course.iterate(resume, time.perf_counter() - clock):
                 if on_iteration is not None:
                     on_iteration(state)
             assert state is not None
             result = assess(course.planner, state, item, shared.size if shared else 0.0)
+            if result.message.startswith(CONTRADICTED):
+                cause = course.explanation(instrument.slips)
+                advice = f". It would fit if {cause}" if cause else f"; check {course.scan.traits.causes}"
+                result = replace(result, message=result.message + advice)
         if shared:
             tried = shared.tried | {"item": np.full_like(shared.tried["item"], item)}
             result = replace(result, candidates=tried, notes=shared.notes + result.notes)
             result = replace(result, fitted=_shared_values(problem, shared) | result.fitted)
         if self.settings.save_maps:
-            result = replace(result, maps=instrument_of(problem.operator.kind).maps_of(problem.operator))
+            result = replace(
+                result, maps=instrument.maps_of(course.scan.operator if result.fitted else problem.operator)
+            )
         stated = problem.noise_var if self.settings.noise_var is None else self.settings.noise_var
         is_as_stated = stated is not None and np.ndim(stated) == 0 and np.isclose(result.noise_var, stated, 1e-6, 0)
         return replace(result, noise_var=float(stated)) if stated is not None and is_as_stated else result
@@ -138,9 +147,14 @@ def reconstruct(
     return Reconstructor(settings, threads)(problem, truth)
 
 
-def residual(problem: Problem, x: Array) -> Array:
-    """y − A x, laid out as y is, with zeros where nothing was measured."""
+def residual(problem: Problem, x: Array, fitted: dict[str, Array] | None = None) -> Array:
+    """y − A x, laid out as y is, with zeros where nothing was measured. `fitted` is the result's."""
     operator, y = problem.operator, problem.operator.layout.pack(problem.y)
     signal = np.zeros(operator.signal_shape, complex if operator.is_complex or np.iscomplexobj(y) else float)
     signal[problem.kept] = x
-    return operator.unpack(y - on_numbers_like(operator, signal).forward(signal))
+    scan = Scan(
+        operator, y.astype(signal.dtype), 1.0, (operator, y), Traits(), Gaussian(None, np.ones(())), False, False
+    )
+    nuisances = [each for each in instrument_of(operator.kind).nuisances() if each.is_of_raw_scan] if fitted else []
+    scan = with_values(scan, nuisances, fitted or {})
+    return operator.unpack(scan.y - on_numbers_like(scan.operator, signal).forward(signal))

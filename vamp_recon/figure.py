@@ -14,6 +14,7 @@ from vamp_recon.arrays import Array, decibels, energy
 from vamp_recon.recon.result import Result
 from vamp_recon.space import Space
 
+_CURVES, _MOST_CURVES = ("view", "column"), 6  # how the names of fitted curves begin; and the most in a panel
 _MOST_SAMPLES = 400  # of a 1-D signal; more would only blacken the panel
 
 
@@ -31,6 +32,7 @@ class References:
     linear: Array | None = None
     truth: Array | None = None
     residual: Array | None = None
+    by_readout: tuple[str, Array] | None = None  # the word for one, such as "view"; and the residual's RMS in each
 
 
 def _plane(x: Array, space: Space) -> Array:
@@ -93,6 +95,37 @@ def _draw_pictures(row: Sequence[Any], space: Space, result: Result, references:
         axes.set_visible(False)
 
 
+def _draw_model(row: Sequence[Any], result: Result, references: References) -> None:
+    """The residual of each view or line, the fitted parameters that are curves, and the others as text."""
+    curves = [
+        (
+            f"fitted {name}",
+            "view" if name.startswith("view") else "column",
+            values.T if name.startswith("column") else values,
+        )
+        for name, values in result.fitted.items()
+        if name.startswith(_CURVES)
+    ]
+    if references.by_readout:
+        word, sizes = references.by_readout
+        curves.insert(0, (f"residual by {word}, RMS", word, sizes))
+    for axes, (title, label, values) in zip(row, curves, strict=False):
+        axes.plot(
+            values[:, :: values.shape[1] // _MOST_CURVES + 1] if values.ndim > 1 else values,
+            ".-",
+            linewidth=0.8,
+            markersize=2,
+        )
+        axes.set(title=title, xlabel=label)
+    lines = [f"misfit {result.misfit:.3g}"] * bool(np.isfinite(result.misfit)) + [
+        f"{name}: " + (np.array2string(values, precision=3) if values.size <= _MOST_CURVES else f"shape {values.shape}")
+        for name, values in result.fitted.items()
+    ]
+    row[-1].text(0, 1, "\n".join(lines), va="top", fontsize="small", parse_math=False)
+    for axes in row[len(curves) :]:
+        axes.set_axis_off()
+
+
 def _draw_error(axes: Any, curves: Sequence[Curve]) -> None:
     """Against time. A prediction has no clock of its own, so it borrows the first run's."""
     column = next(name for name in ("nmse_db", "holdout_error", "var_to_denoiser") if name in curves[0].log)
@@ -147,8 +180,13 @@ def draw(
 ) -> None:
     # Names come from users, so they are never read as TeX or, below, as mathematics.
     with matplotlib.rc_context({"text.usetex": False}):
-        figure = Figure(figsize=(12, 7.5), layout="constrained")
-        pictures, logs = figure.subplots(2, 3, height_ratios=(1.15, 1))
+        has_model = bool(result.fitted or references.by_readout)
+        figure = Figure(figsize=(12, 7.5 + 3 * has_model), layout="constrained")
+        rows = figure.add_gridspec(2 + has_model, 1, height_ratios=(1.15, 1, 0.85)[: 2 + has_model])
+        pictures, logs = (rows[at].subgridspec(1, 3).subplots() for at in (0, 1))
+        if has_model:
+            panels = 1 + bool(references.by_readout) + sum(name.startswith(_CURVES) for name in result.fitted)
+            _draw_model(rows[2].subgridspec(1, max(panels, 3)).subplots(), result, references)
         _draw_pictures(pictures, space, result, references)
         _draw_logs(logs, curves)
         handles = [logs[1].plot([], curve.style, color=f"C{index}")[0] for index, curve in enumerate(curves)]

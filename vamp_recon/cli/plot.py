@@ -15,6 +15,7 @@ from vamp_recon.settings import Settings
 if TYPE_CHECKING:
     from vamp_recon.arrays import Array
     from vamp_recon.figure import References
+    from vamp_recon.recon.result import Result
 
 
 @click.command("plot")
@@ -47,7 +48,7 @@ def command(results: tuple[Path, ...], output: Path, force: bool, predictions: t
             result = file.result(file.position(item))
         curves.insert(0, Curve(f"{path}{f', item {item}' * file.is_batch} ({result.status})", result.log))
     curves += [Curve(f"{path} (predicted)", _prediction(path), "--") for path in predictions]
-    references = _references(file.settings, results[0].resolve().parent, item, result.x, given)
+    references = _references(file.settings, results[0].resolve().parent, item, result, given)
     with publishing(output, force) as temporary:
         draw(temporary, file_format, curves, file.space, result, references)
     say(f"Wrote {output}")
@@ -64,11 +65,14 @@ def _prediction(path: Path) -> dict[str, "Array"]:
         raise InputError(f"--prediction {path} is not the output of `predict --json` ({error!r})") from error
 
 
-def _references(record: dict[str, Any], folder: Path, item: int, x: "Array", given: dict[str, Any]) -> "References":
+def _references(
+    record: dict[str, Any], folder: Path, item: int, result: "Result", given: dict[str, Any]
+) -> "References":
     """What to show beside the estimate, if the problem that it came from is to be had."""
     from vamp_recon.api import reconstruct, residual
     from vamp_recon.figure import References
     from vamp_recon.files.problem_file import ProblemFile
+    from vamp_recon.instruments.registry import instrument_of
 
     path = given["problem"] or folder / record["input"]
     reading = options.read_options(
@@ -79,7 +83,10 @@ def _references(record: dict[str, Any], folder: Path, item: int, x: "Array", giv
             if file.source.digest() != record["input_digest"]:
                 raise InputError(f"{path} is not the input that the result came from")
             problem = file.problem(item)
-            return References(reconstruct(problem, Settings("linear")).x, file.truth(item), residual(problem, x))
+            linear, left = reconstruct(problem, Settings("linear")).x, residual(problem, result.x, result.fitted)
+            return References(
+                linear, file.truth(item), left, instrument_of(file.kind).by_readout(problem.operator, left)
+            )
     except InputError as error:
         if given["problem"]:
             raise

@@ -27,10 +27,12 @@ def _figures(file: ResultFile) -> dict[str, Any]:
     if file.is_batch:
         failed = [item for item, status in zip(file.items, file.statuses, strict=True) if status in UNTRUSTED]
         figures["estimated_nmse_db"] = max((each for each in file.estimated_nmse_db if each == each), default=None)
+        figures["misfit"] = max((each for each in file.misfits if each == each), default=None)
         figures["priors"] = Counter(_priors(file))
         return figures | {"items": len(file.items), "item_statuses": Counter(file.statuses), "failed_items": failed}
     finals = [name for name in ("operator_calls", "seconds", "nmse_db", "holdout_error") if len(log.get(name, ()))]
     figures |= {"estimated_nmse_db": file.estimated_nmse_db[0], "prior": next(iter(_priors(file)), None)}
+    figures |= {"misfit": file.misfits[0] if np.isfinite(file.misfits[0]) else None, "fitted": list(file.fitted(0))}
     figures["candidates"] = [
         {name: value if value != inf else None for name, value in zip(file.candidates, row, strict=True)}
         for row in zip(*(column.tolist() for column in file.candidates.values()), strict=True)

@@ -81,10 +81,11 @@ def write_result(
             file[name][contents.place(index)] = np.nan
 
         statuses, messages = [each.status for each in summaries], [each.message for each in summaries]
-        for name in ("noise_var", "estimated_nmse_db"):
+        for name in ("noise_var", "estimated_nmse_db", "misfit"):
             file[name] = np.array([getattr(each, name) for each in summaries], float)[
                 slice(None) if contents.is_batch else 0
             ]
+        _write_fitted(file.create_group("fitted"), [each.fitted for each in summaries], contents.is_batch)
         if contents.is_batch:
             file["item"] = np.array(contents.items, int)
             _write_column(file, "item_status", np.array(statuses, str))
@@ -107,6 +108,20 @@ def write_result(
         file.attrs["notes"] = "\n".join([*contents.settings.get("import_notes", ()), *notes])
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["status"] = overall_status(statuses)
+
+
+def _write_fitted(group: h5py.Group, fitted: Sequence[dict[str, Array]], is_batch: bool) -> None:
+    """In a batch, NaN fills what an item does not have."""
+    for name in dict.fromkeys(name for each in fitted for name in each):
+        own = {at: each[name] for at, each in enumerate(fitted) if name in each}
+        if not is_batch:
+            group[name] = own[0]
+            continue
+        shape = np.max([each.shape for each in own.values()], axis=0).astype(int)
+        stack = np.full((len(fitted), *shape), np.nan, np.result_type(next(iter(own.values())), float))
+        for at, values in own.items():
+            stack[at : at + 1][(slice(None), *map(slice, values.shape))] = values
+        group[name] = stack
 
 
 def _named_notes(word: str, items: Sequence[int], results: Sequence[Result]) -> list[str]:
@@ -152,9 +167,9 @@ class ResultFile:
             self.messages: list[str] = self._column("item_message").tolist() if self.is_batch else [message]
             self.notes = tuple(notes.splitlines())
             self.noise_vars: list[float] = root.get("noise_var").read().ravel().tolist()
-            errors = root.get("estimated_nmse_db")  # format version 1 has none
-            self.estimated_nmse_db: list[float] = (
-                errors.read().ravel().tolist() if errors else [np.nan] * len(self.items)
+            self.estimated_nmse_db, self.misfits = (  # earlier format versions lack them
+                field.read().ravel().tolist() if (field := root.get(name)) else [np.nan] * len(self.items)
+                for name in ("estimated_nmse_db", "misfit")
             )
 
     def __enter__(self) -> "ResultFile":
@@ -223,6 +238,13 @@ class ResultFile:
             return [self.notes[len(self.settings.get("import_notes", ())) :]] * len(self.items)
         return [tuple(text.splitlines()) for text in self._column("item_notes")]
 
+    def fitted(self, position: int) -> dict[str, Array]:
+        with blaming(self.path):
+            group, place = self._root.group("fitted"), (position,) if self.is_batch else (...,)
+            padded = {name: np.asarray(group.field(name).read_stored(place)) for name in group.names()} if group else {}
+        ends = {name: np.argwhere(np.isfinite(values))[-1:] + 1 for name, values in padded.items()}
+        return {name: np.asarray(padded[name][tuple(map(slice, end[0]))]) for name, end in ends.items() if len(end)}
+
     def position(self, item: int) -> int:
         if item not in self.items:
             held = f"items {self.items[0]} to {self.items[-1]}" if self.items else "no items"
@@ -254,6 +276,8 @@ class ResultFile:
             x_error,
             maps,
             None if inclusion is None or np.isnan(inclusion).all() else inclusion,
+            self.fitted(position),
+            self.misfits[position],
         )
 
 

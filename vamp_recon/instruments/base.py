@@ -1,6 +1,6 @@
 """The record that describes a kind of measurement."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +61,9 @@ class Instrument:
     noise_shows: bool = False
     lineup: Callable[[Survey], Lineup] = usual_lineup  # the priors to choose from
     nuisances: Callable[[], Sequence[Nuisance]] = tuple  # that a run may fit, the simplest first
+    slips: Callable[[Scan], Iterable[tuple[str, Scan]]] = (
+        lambda _: ()
+    )  # that would explain it, each with the scan as it then is
     last_step: LastStep | None = None
     simulations: Mapping[str, Simulation] = field(default_factory=dict)
     import_from: Callable[["Request"], Fields | None] = lambda _: None  # None for a source that is not its own
@@ -68,4 +71,5 @@ class Instrument:
     counting: Callable[[Scan, Photons], Scan] | None = None  # gives a scan the likelihood of photon counts
     calibrate: Callable[[Sequence[Array], Photons], Photons] | None = None  # once, for parts of y that share a camera
     describe: Callable[[Any], dict[str, Any]] = lambda _: {}  # its geometry, for `check`
+    by_readout: Callable[[Any, Array], tuple[str, Array] | None] = lambda *_: None  # its word, and each one's RMS
     maps_of: Callable[[Any], Array | None] = lambda _: None  # for --save-maps

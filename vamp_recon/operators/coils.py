@@ -30,6 +30,8 @@ class CoilOperator(Operator):
     mask: Array  # of the samples that were measured, as one coil's data is laid out
     frequency: Array  # each sample's distance from the centre of k-space, in cycles a pixel
     is_unfolded = False
+    has_estimated_maps = has_own_maps = False  # from y; and from no other item's
+    mixing: Array | None = None  # that made these coils of the receiver's
 
     @abstractmethod
     def _sample(self, image: Array) -> Array: ...
@@ -64,10 +66,20 @@ class CoilOperator(Operator):
             np.tensordot(mixing, self.maps, 1),
             (len(mixing), self.measurement_shape[1]),
         )
+        other.mixing = mixing if self.mixing is None else mixing @ self.mixing
         shape = list(self.layout.shape)
         shape[self.layout.swapped] = len(mixing)
         other.layout = replace(self.layout, packed=other.measurement_shape, shape=tuple(shape))
         return other
+
+    def with_maps(self, maps: Array | None) -> Self:
+        other = copy(self)
+        other.maps = maps
+        return other
+
+    def coil_images(self, y: Array) -> Array:
+        """Each coil's part of the adjoint, before its map."""
+        return np.stack(list(self._by_coils(lambda coil: self._spread(y[coil]))))
 
     def unfolded(self) -> Self:
         """Its signal is the two sets' images, one above the other, so that any denoiser takes each alone."""

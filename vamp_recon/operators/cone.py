@@ -66,7 +66,10 @@ class Cone(Tomograph):
         self.slant = np.sqrt(1 + np.add.outer(up**2, across**2) * (pitch / detector_distance) ** 2).astype(np.float32)
 
     def changed(self, shape: Shape, margins: tuple[float, float] = (0, 0), views: Array | EllipsisType = ...) -> Self:
-        other, detector = object.__new__(type(self)), (*self.measurement_shape[1:-1], self.columns + round(sum(margins)))
+        other, detector = (
+            object.__new__(type(self)),
+            (*self.measurement_shape[1:-1], self.columns + round(sum(margins))),
+        )
         lengths = self.source_distance, self.detector_distance, self.pitch
         Cone.__init__(
             other,

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from copy import copy
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.fft
@@ -39,7 +40,17 @@ class Nufft(CoilOperator):
                 f"/operator/coords reach ±({reach[0]:.4g}, {reach[1]:.4g}), but for shape {shape} they should reach "
                 f"about ±({shape[0] / 2:g}, {shape[1] / 2:g}); give (ky, kx) in cycles per field of view"
             )
-        self._cycles = points[self.mask.ravel()] / shape
+        self._place(coords)
+
+    def at(self, coords: Array) -> Self:
+        """With its samples moved."""
+        other = copy(self)
+        vars(other).pop("_blur", None)
+        other._place(coords)
+        return other
+
+    def _place(self, coords: Array) -> None:
+        self.coords, self._cycles = coords, coords[self.mask].astype(float) / self.image_shape
         self.frequency = np.linalg.norm(self._cycles, axis=1)
         self._plans: dict[tuple[int, np.dtype[Any], str], Any] = {}
 
@@ -91,9 +102,17 @@ class NufftSeries(CoilOperator):
 
     def __init__(self, coords: Array, shape: Shape, maps: Array | None, coil_axis: bool | None, mask: Array) -> None:
         self._set_up(Space((len(coords), *shape), ("t", "y", "x")), mask, maps, coil_axis)
+        self.coords = coords
         self._frames = [Nufft(points, shape, mask=seen) for points, seen in zip(coords, mask, strict=True)]
         self.frequency = np.concatenate([frame.frequency for frame in self._frames])
         self._ends = np.cumsum([len(frame.frequency) for frame in self._frames])[:-1]
+
+    def at(self, coords: Array) -> Self:
+        """With its samples moved."""
+        other = copy(self)
+        vars(other).pop("_blur", None)
+        other.coords, other._frames = coords, [frame.at(each) for frame, each in zip(self._frames, coords, strict=True)]
+        return other
 
     def _sample(self, image: Array) -> Array:
         return np.concatenate([frame._sample(plane) for frame, plane in zip(self._frames, image, strict=True)])

@@ -1,6 +1,7 @@
 """What parallel-, fan- and cone-beam CT share: a circular orbit, and a flat detector."""
 
 from abc import abstractmethod
+from copy import copy
 from types import EllipsisType
 from typing import Self
 
@@ -76,6 +77,11 @@ class Tomograph(Operator):
             return self
         fewer = self.changed(self.signal_shape, views=views)
         return Scattered(fewer, (*[slice(None)] * self.view_axis, views), self.measurement_shape)
+
+    def at_angles(self, angles: Array) -> Self:
+        other = copy(self)
+        other.angles = angles
+        return other.changed(self.signal_shape)
 
     def recentred(self, shift: float) -> Self:
         """With its axis this many columns further on, as far as the detector reaches."""

@@ -9,12 +9,14 @@ from vamp_recon.arrays import Array, decibels, power
 from vamp_recon.recon import error
 from vamp_recon.recon.caveats import caveats
 from vamp_recon.recon.driver import Progress
-from vamp_recon.recon.misfit import misfit_message
+from vamp_recon.recon.misfit import misfit_of
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.result import CANDIDATE_COLUMNS, Result, Row, as_columns
 from vamp_recon.recon.selection.loop import SelectionState
 from vamp_recon.recon.selection.rule import Trial
+
+_RULES, _NOTABLE = 4, 0.003  # times the error otherwise, and the signal's power
 
 
 def assess(planner: Planner, state: SelectionState, item: int, least_size: float = 0.0) -> Result:
@@ -29,12 +31,21 @@ def assess(planner: Planner, state: SelectionState, item: int, least_size: float
     # A spike whose only measurement is held out is one more that is unmeasured, and says nothing of the rest.
     held_out = chosen.outcome.error_share if chosen and not (unmeasured and plan.prior.is_sparse) else 0.0
     mean_square = error.mean_square(plan, progress, held_out, state.disagreement, settings) * power(units / relative)
-    mean_square = max(mean_square, unmeasured)
-    nmse_db = decibels(mean_square / (max(power(x / relative), (least_size / relative) ** 2) + mean_square or 1))
+    least_energy, is_typed = (
+        (least_size / relative) ** 2 * progress.estimate.size,
+        settings.strength > 1 or bool(settings.noise_var),
+    )
+    misfit = misfit_of(plan, progress, planner.learned_noise(trials), planner.stated, least_energy, is_typed)
+    size = max(power(x / relative), (least_size / relative) ** 2)
+    implied = max(misfit.error_share, model.system.traits.unseen_share)
+    is_ruled = not misfit.message and misfit.error_share * size > max(_RULES * mean_square, _NOTABLE * size)
+    mean_square = max(mean_square, unmeasured, implied * size)
+    nmse_db = decibels(mean_square / (size + mean_square or 1))
     if progress.status == "diverged":
         nmse_db = 0.0
     notes = model.notes + planner.noise_notes(trials) + caveats(plan, progress, trials, chosen, nmse_db)
-    misfit = misfit_message(plan, progress, planner.learned_noise(trials))
+    if is_ruled:
+        notes += (f"y does not quite fit the model, which sets the estimated NMSE; check {model.system.traits.causes}",)
     if log:  # candidates that came after the winner have their cost too
         others = planner.setup_calls(trials, model) + model.setup_calls(bool(trials))
         calls = max(progress.calls + others, int(log[-1]["operator_calls"])) + planner.counter.calls - spent
@@ -46,16 +57,17 @@ def assess(planner: Planner, state: SelectionState, item: int, least_size: float
         x_error = (sizes * (mean_square / (power(sizes) or 1)) ** 0.5 * relative).astype(x.real.dtype)
     return Result(
         x=x,
-        status="misfit" if misfit else progress.status,
+        status="misfit" if misfit.message else progress.status,
         noise_var=progress.noise_var * model.noise_unit,
         log=as_columns(log),
-        message=misfit or progress.message,
+        message=misfit.message or progress.message,
         notes=notes,
         estimated_nmse_db=nmse_db,
         candidates=candidate_table(planner, trials, item),
         x_error=x_error,
         inclusion=_inclusion(plan, progress),
         fitted=state.fitted or {},
+        misfit=misfit.ratio,
     )
 
 

@@ -1,19 +1,22 @@
 """The course of one run. Its first prior shows whether the model needs fitting, and if so the choice starts again."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from math import inf
 
 from vamp_recon.arrays import Array
 from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.fitting.nuisance import Nuisance, RigidPrior, Values, with_values
 from vamp_recon.recon.fitting.pilot import Pilot, Stage
-from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.fitting.search import fitted_values, with_rigid_prior
+from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.selection.loop import Selection, SelectionState
+
+_EXPLAINED = 3  # times
 
 
 class Course:
@@ -51,7 +54,7 @@ class Course:
             state = selection.charged(lambda now: replace(now, fitted=self._fitted(selection, now)), state)
             if state.fitted:
                 state = (selection := self._plan(state.fitted)).start(state.current, state.fitted)
-            yield state
+            yield (state := replace(state, runs=()) if state.is_final else state)
         yield from selection.iterate(state)
 
     def _fitted(self, selection: Selection, state: SelectionState) -> Values:
@@ -65,6 +68,16 @@ class Course:
             if started := self._started(posed, self._scouted(with_values(posed, usual, values)), values):
                 values = with_rigid_prior(*started, rigid, [each for each in usual if each.hides])
         return values
+
+    def explanation(self, slips: Callable[[Scan], Iterable[tuple[str, Scan]]]) -> str | None:
+        """The slip under which held-out measurements are predicted far better, if there is one."""
+
+        def score(scan: Scan) -> float:
+            leader = self._scouted(scan)
+            return min(leader[1].history.scores, default=inf) * leader[0].model.noise_unit if leader else inf
+
+        best, cause = min(((score(scan), cause) for cause, scan in slips(self._scan)), default=(inf, None))
+        return cause if best < inf and _EXPLAINED * best < score(self._scan) else None
 
     def _scouted(self, scan: Scan) -> tuple[Plan, Progress] | None:
         selection = Selection(self._scout_for(scan), self._item, None)

@@ -52,15 +52,17 @@ def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: f
 def _lost_in_wedge(plan: Plan, progress: Progress, settings: Settings, rng: np.random.Generator) -> float:
     """The error in solving for the estimate turned by a quarter, which brings its sharp edges into the wedge."""
     system, side = plan.model.system, min(plan.model.system.shape[-2:])
-    square = (..., *(slice((length - side) // 2, (length + side) // 2) for length in system.shape[-2:]))
+    down, across = (slice((length - side) // 2, (length + side) // 2) for length in system.shape[-2:])
     signal = progress.estimate.copy()
-    signal[square] = np.rot90(progress.estimate[square], axes=(-2, -1))
+    signal[..., down, across] = np.rot90(progress.estimate[..., down, across], axes=(-2, -1))
     prior = replace(plan.prior, ladder=("tv",))  # others do about as well there, at greater cost
     again = _solved_again(replace(plan, prior=prior), signal := system.confined(signal), progress, settings, rng)
     return power(again.estimate - signal)
 
 
-def _solved_again(plan: Plan, signal: Array, progress: Progress, settings: Settings, rng: np.random.Generator) -> Progress:
+def _solved_again(
+    plan: Plan, signal: Array, progress: Progress, settings: Settings, rng: np.random.Generator
+) -> Progress:
     posed = plan.model.measuring(signal, progress.noise_var, rng)
     return Run(make_plan(posed, plan.prior, settings), settings).to_the_end()
 

@@ -42,7 +42,7 @@ class Planner:
 
         model = self._model_for(offer.named)
         before, self.survey = self.counter.calls, Survey(scan, model.validation or model)
-        self._stated = model.noise.given and model.noise.given * model.noise_unit
+        self.stated = model.noise.given and model.noise.given * model.noise_unit
         self._fixed = offer.fixed and offer.fixed(self.survey)
         self._search = None if self._fixed else self._search_for(model, is_open)
         self.calls = self.counter.calls - before
@@ -59,7 +59,7 @@ class Planner:
         return Search(
             replace(lineup, priors=tuple(priors)),
             tuple(previews),
-            self._stated,
+            self.stated,
             survey.doubts_stated_noise,
             model.noise.bound and model.noise.bound * model.noise_unit,
             tunes_noise=is_open and model.validation is not None,
@@ -95,9 +95,9 @@ class Planner:
 
     def noise_notes(self, trials: Sequence[Trial]) -> tuple[str, ...]:
         best = winner(trials) if trials else None
-        if best is None or self._stated is None or best.candidate.is_stated:
+        if best is None or self.stated is None or best.candidate.is_stated:
             return ()
-        shown, stated = best.outcome.noise_var, self._stated
+        shown, stated = best.outcome.noise_var, self.stated
         if not plainly_differ(shown, stated):
             return ()
         if self.settings.noise_var is not None:

@@ -29,6 +29,10 @@ class Traits:
     has_wedge: bool = False  # of directions that are not measured at all
     can_hold_out: bool = True  # holding measurements out leaves a problem like the real one
     seeks_outliers: bool = False  # by their neighbours, so the residual need not be searched for them
+    unseen_share: float = 0.0  # an error that no fit can show, over the signal's power
+    areas: Array | None = None  # where measurements crowd, the share of each in what they measure together
+    implied_error: Callable[[Array, Array, float], float] | None = None  # of (A x, the residual, the noise variance)
+    causes: str = "the operator"  # what to check, if y contradicts the model
     is_one_sided: bool = False  # as under partial Fourier, where only a smooth phase can fill the other side
 
 

@@ -14,7 +14,9 @@ from vamp_recon.instruments.base import Instrument, Simulation
 from vamp_recon.instruments.ct import corrections, sinogram
 from vamp_recon.instruments.ct.angles import radians
 from vamp_recon.instruments.ct.filtered import filtered_back_projection
+from vamp_recon.instruments.ct.slips import CAUSES, slips
 from vamp_recon.instruments.reading import Context, Reading
+from vamp_recon.instruments.unexplained import Outliers
 from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.priors.catalogue import usual_lineup
 from vamp_recon.recon.fitting.nuisance import Nuisance
@@ -52,6 +54,7 @@ def _traits(scanner: Tomograph) -> Traits:
     validation_mask = scanner.from_stack((ranks % _VALIDATION_STEP == _VALIDATION_STEP // 2)[None, :, None])
     return Traits(
         looks_random=False,
+        causes=CAUSES,
         shift_invariant=True,
         has_wedge=scanner.wedge_order() is not None,
         may_miss_pixels=True,
@@ -71,7 +74,15 @@ def _nuisances() -> tuple[Nuisance, ...]:
     from vamp_recon.instruments.ct import beam, motion, rings, solid
 
     moves = motion.AxisShift(), motion.AxisLean(), motion.ViewShifts()
-    return *moves, rings.ColumnOffsets(), beam.Hardening(), beam.ViewOffsets(), beam.ViewGains(), solid.Material()
+    return (
+        Outliers(has_coils=False),
+        *moves,
+        rings.ColumnOffsets(),
+        beam.Hardening(),
+        beam.ViewOffsets(),
+        beam.ViewGains(),
+        solid.Material(),
+    )
 
 
 def _estimate_noise(scanner: Tomograph, y: Array) -> float | None:
@@ -114,6 +125,10 @@ def _directly(scan: Scan) -> tuple[Array, Array]:
     return filtered_back_projection(scan.operator, scan.y)
 
 
+def _by_view(scanner: Tomograph, residual: Array) -> tuple[str, Array]:
+    return "view", np.sqrt(np.mean(abs(scanner.as_stack(residual)) ** 2, axis=(0, 2)))
+
+
 def _describe(scanner: Tomograph) -> dict[str, Any]:
     degrees, is_parallel = np.rad2deg(scanner.angles), scanner.source_distance == np.inf
     facts = {
@@ -137,9 +152,12 @@ def instrument(kind: str, read: Callable[[Context], Reading], simulation: Simula
         corrections.CORRECTIONS,
         _estimate_noise,
         _noise_in,
-        lineup=_lineup, nuisances=_nuisances,
+        lineup=_lineup,
+        nuisances=_nuisances,
+        slips=slips,
         simulations={kind: simulation},
         pose=lambda scan: scan if scan.y.dtype.kind == "c" else replace(scan, direct=_directly),
         counting=_counting,
+        by_readout=_by_view,
         describe=_describe,
     )

@@ -17,6 +17,7 @@ from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.recon.scan import Scan
 
 _WIDTHS = 1.25, 2.5  # the least and the most that a wide sample is taken to be, over the field
+_OUTSIDE = 0.3  # the error in the values, for a sample whose shadow does not fall at all
 
 Outcome = tuple[Scan, str] | None
 
@@ -77,6 +78,13 @@ def _within(radius: float, shape: Shape) -> Array:
     return np.broadcast_to(np.hypot(down[:, None], across) <= radius, shape)
 
 
+def _unseen_share(scanner: Tomograph, profile: Array) -> float:
+    """What lies outside the field shifts every value inside it, by more the higher the detector's ends read."""
+    ends = profile[:, [0, -1]].mean(axis=0).clip(0).tolist()
+    ends = [ends[scanner.centre < scanner.columns / 2]] if scanner.is_offset else ends
+    return float(_OUTSIDE * np.mean(ends) / max(profile.mean(axis=0).max(), np.mean(ends), 1e-30)) ** 2
+
+
 @_on_sinograms
 def _fit_the_grid(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
     """Solve for all of the sample that the rays cross, and for nothing else."""
@@ -107,7 +115,9 @@ def _fit_the_grid(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
         scan,
         operator=grown,
         as_measured=(grown, scan.as_measured[1]),
-        traits=replace(scan.traits, support=_within(radius, grown.signal_shape)),
+        traits=replace(
+            scan.traits, support=_within(radius, grown.signal_shape), unseen_share=_unseen_share(scanner, profile)
+        ),
         output=lambda x: scan.output(x[inside] * seen),
     ), note
 

@@ -7,7 +7,6 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.ct.nuisance import OnSinograms, by_view
 from vamp_recon.operators.misaligned import moved, scanner_of, shifted
-from vamp_recon.operators.tomograph import Tomograph
 from vamp_recon.recon.fitting.nuisance import Fit
 from vamp_recon.recon.scan import Scan
 

@@ -61,7 +61,7 @@ def _view_mean(fit: Fit, values: Array) -> Array:
 
 
 def _clear_of_edges(fit: Fit, offsets: Array) -> Array:
-    """From 0 to 1. No grid holds a sharp edge, and one that stays on the same columns leaves what looks like a stripe."""
+    """From 0 to 1. No grid holds a sharp edge, and one that stays on the same columns looks like a stripe."""
     bends = abs(convolve1d(fit.predicted, [1, -2, 1], mode="nearest")).mean(scanner_of(fit.scan.operator).view_axis)
     bends = maximum_filter1d(bends, 5)
     return offsets**2 / (offsets**2 + (_EDGE_ERROR * (bends - np.median(bends)).clip(0)) ** 2 + 1e-300)
@@ -79,7 +79,9 @@ def _without_round_sample(fit: Fit, stripes: Array) -> Array:
         band, finer = finer - coarser, coarser
         mirrored = np.array([map_coordinates(row, [2 * centre - columns], mode="nearest") for row in band])
         odd = (band - mirrored) / 2
-        most = _SYMMETRIC * np.maximum(maximum_filter1d(abs(odd), 2 ** (octave + 2) + 1), odd.std(axis=1, keepdims=True))
+        most = _SYMMETRIC * np.maximum(
+            maximum_filter1d(abs(odd), 2 ** (octave + 2) + 1), odd.std(axis=1, keepdims=True)
+        )
         kept += np.where(has_mirror, odd + np.clip(band - odd, -most, most), band)
     return kept.reshape(stripes.shape)
 
@@ -104,7 +106,9 @@ def _rings_in(signal: Array, scanner: Tomograph) -> Array:
         agreed = np.maximum(arcs.min(axis=1), 0) + np.minimum(arcs.max(axis=1), 0)
         # A round wall of the sample has the same slope in both halves, even if it is a little off the axis.
         one, other = gaussian_filter1d(arcs.mean(axis=1), _OFF_AXIS) * np.sqrt(radii[1:])  # as stripes would give them
-        odd = np.maximum(maximum_filter1d(abs(one - other), 2 * _OFF_AXIS + 1), _SYMMETRIC * np.quantile(abs(one - other), 0.7))
+        odd = np.maximum(
+            maximum_filter1d(abs(one - other), 2 * _OFF_AXIS + 1), _SYMMETRIC * np.quantile(abs(one - other), 0.7)
+        )
         agreed *= ~maximum_filter1d(abs(one + other) > _SYMMETRIC * odd, 2 * _OFF_AXIS + 1)
         profiles = np.pad(agreed.cumsum(axis=1), ((0, 0), (1, 0)))
         profiles -= gaussian_filter1d(profiles, _BROADEST * scanner.columns)

@@ -7,9 +7,9 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.denoisers.constraints import SOLID, material_level
 from vamp_recon.instruments.ct.nuisance import OnSinograms
+from vamp_recon.operators.misaligned import scanner_of
 from vamp_recon.priors.catalogue import TV
 from vamp_recon.recon.fitting.nuisance import Fit, RigidPrior
-from vamp_recon.operators.misaligned import scanner_of
 from vamp_recon.recon.scan import Scan
 
 _END_SHARE = 40  # one view in so many, at either end

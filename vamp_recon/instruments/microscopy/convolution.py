@@ -111,7 +111,9 @@ def _lineup(survey: Survey) -> Lineup:
 
 INSTRUMENT = Instrument(
     read,
-    lambda _: Traits(looks_random=False, can_hold_out=False),
+    lambda _: Traits(
+        causes="the PSF's width, centre and pixel size, and the boundary", looks_random=False, can_hold_out=False
+    ),
     (Correction("outliers", camera.leave_out_hot_pixels),),
     camera.estimate_noise,
     noise_shows=True,

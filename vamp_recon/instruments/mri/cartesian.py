@@ -1,6 +1,7 @@
 """The kind `mri`."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from vamp_recon.containers.paths import is_cfl
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.mri import arrays, bart, coils, fastmri, ismrmrd, reading
+from vamp_recon.instruments.mri.inconsistency import by_area, by_lines
 from vamp_recon.instruments.request import Request
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mri import Mri
@@ -32,7 +34,10 @@ def traits(operator: Mri) -> Traits:
     places, lengths = np.array(np.nonzero(mask)), np.array(mask.shape)
     frequencies = (places.T - lengths // 2) / lengths * np.isin(range(mask.ndim), operator.axes)
     readouts = np.ravel_multi_index(tuple(places[axes]), lengths[axes])
-    traits = coils.traits(operator, readouts, np.linalg.norm(frequencies[:, axes], axis=1) > _CENTRE)
+    distances = np.linalg.norm(frequencies[:, axes], axis=1)
+    traits = replace(coils.traits(operator, readouts, distances > _CENTRE), implied_error=partial(by_area, 1.0))
+    if whole := [axis for axis in operator.axes if axis not in axes]:
+        traits = replace(traits, implied_error=partial(by_lines, readouts, distances, frequencies[:, whole[-1]]))
     for along in (sign * frequencies[:, axis] for axis in range(mask.ndim) for sign in (1, -1)):
         if _CENTRE < along.max() < -_ONE_SIDED * along.min():
             edge = along > max(np.quantile(along, 1 - coils.VALIDATION_SHARE / 2), _CENTRE)

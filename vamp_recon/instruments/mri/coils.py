@@ -12,11 +12,15 @@ from vamp_recon.instruments.base import Correction, Fields, Instrument, Simulati
 from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.mri.coil_noise import uneven_noise
 from vamp_recon.instruments.mri.lineup import lineup
+from vamp_recon.instruments.mri.refined_maps import MapChanges
+from vamp_recon.instruments.mri.slips import CAUSES, slips
 from vamp_recon.instruments.mri.spikes import leave_out_spikes, leave_out_zeros
 from vamp_recon.instruments.mri.texture import with_texture
 from vamp_recon.instruments.noise_floor import noise_floor
 from vamp_recon.instruments.reading import Context, Reading
+from vamp_recon.instruments.unexplained import Outliers
 from vamp_recon.operators.coils import CoilOperator
+from vamp_recon.recon.fitting.nuisance import Nuisance
 from vamp_recon.recon.scan import Scan, Traits
 
 VALIDATION_SHARE, _LEAST_STEP = 0.08, 6  # of the readouts, and between those that may be held out
@@ -29,6 +33,7 @@ def traits(operator: CoilOperator, readouts: Array, eligible: Array, shift_invar
     step = max(round(len(choices) / (VALIDATION_SHARE * len(np.unique(readouts)))), _LEAST_STEP)
     return Traits(
         looks_random=False,
+        causes=CAUSES,
         shift_invariant=shift_invariant,
         support=None
         if operator.maps is None
@@ -110,10 +115,22 @@ def unfold(scan: Scan) -> Scan:
 _unfolded = lru_cache(1)(CoilOperator.unfolded)  # so that the items of a batch share it
 
 
+def _by_line(operator: CoilOperator, residual: Array) -> tuple[str, Array]:
+    """NaN for a line that was not measured. Lines run along the last axis, unless only the one before is whole."""
+    mask, squares = operator.mask, np.zeros(operator.mask.shape)
+    squares[mask] = np.mean(abs(operator.layout.pack(residual)) ** 2, axis=0)
+    axis = -2 if mask.ndim > 1 and mask.all(-2).any() and not mask.all(-1).any() else -1
+    return "line", np.sqrt(squares.sum(axis) / np.where(mask.any(axis), mask.sum(axis), np.nan)).ravel()
+
+
 def maps_of(operator: CoilOperator) -> Array | None:
-    if operator.maps is None or operator.second_maps is None:
-        return operator.maps
-    return np.stack([operator.maps, operator.second_maps])
+    """Of the receiver's coils, however they have been combined."""
+    if (maps := operator.maps) is None:
+        return None
+    maps = maps if operator.mixing is None else np.tensordot(np.linalg.pinv(operator.mixing), maps, 1)
+    if operator.is_unfolded:
+        return np.stack(np.split(maps, 2, axis=1))
+    return maps if operator.second_maps is None else np.stack([maps, operator.second_maps])
 
 
 CORRECTIONS = (
@@ -122,6 +139,10 @@ CORRECTIONS = (
     Correction("whiten", _fit_whitening, shared=True),
     Correction("compress", _fit_compression, shared=True),
 )
+
+
+def _nuisances() -> tuple[Nuisance, ...]:
+    return Outliers(has_coils=True), MapChanges()
 
 
 def simulated_maps(design: Design) -> Array | None:
@@ -152,8 +173,11 @@ def instrument(
         noise_in,
         noise_shows=True,
         lineup=lineup,
+        nuisances=_nuisances,
+        slips=slips,
         last_step=with_texture,
         simulations={kind: Simulation(simulate, 0.25, stored_as=np.complex64)},
         pose=unfold,
+        by_readout=_by_line,
         maps_of=maps_of,
     )

@@ -1,5 +1,7 @@
 """Spikes that are no stronger than the signal about them. They show as a wave across the image's flat regions."""
 
+from functools import reduce
+
 import numpy as np
 import scipy.fft
 
@@ -7,6 +9,7 @@ from vamp_recon.arrays import Array
 
 _TRIED = 8  # places, one after another
 _REFITS = 4
+_HARMLESS = 1e-4  # of the peak's power
 _CHANCE = 4.0  # the gain that noise alone offers
 _OVER_NEXT = 8  # times more that a spike flattens the image than the best change after it does
 
@@ -72,3 +75,20 @@ def hidden_spikes(kspace: Array, known: Array, eligible: Array, axes: tuple[int,
     found = np.zeros(free.shape, bool)
     found.flat[tried[: clear.max(initial=-1) + 1]] = True
     return np.fft.fftshift(found & (abs(flattened - measured) ** 2 > least_power), axes)
+
+
+def despiked(region: Array) -> Array:
+    """A calibration region, (coils, ...), without any spike. Maps would take one in, and so hide it from the fit."""
+    axes, powers = tuple(range(region.ndim - 1)), np.sum(abs(region) ** 2, axis=0)
+    taper = reduce(np.multiply.outer, (np.hanning(length + 2)[1:-1] for length in powers.shape))  # against ringing
+    if region.ndim > 3 or not powers.any():
+        return region
+    tapered = region * (taper / abs(region).max())
+    strongest = tapered[np.argmax(abs(tapered).reshape(len(region), -1).sum(axis=1))]
+    is_mean = np.all(np.array(powers.shape) // 2 == np.indices(powers.shape).T, axis=-1).T
+    wild = hidden_spikes(strongest, np.zeros(powers.shape, bool), ~is_mean & (taper > 0.1), axes, _HARMLESS)
+    if not wild.any():
+        return region
+    return np.where(
+        wild, np.array([refitted(coil, wild, axes) for coil in tapered]) * (abs(region).max() / taper), region
+    )

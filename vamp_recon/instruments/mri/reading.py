@@ -11,7 +11,8 @@ from vamp_recon.containers.fields import Field
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.mri.checks import NO_3D_TRAJECTORY, check_axis, check_centred
 from vamp_recon.instruments.mri.espirit import calibration_region, espirit, required
-from vamp_recon.instruments.mri.self_calibration import gridded_centre
+from vamp_recon.instruments.mri.hidden_spikes import despiked
+from vamp_recon.instruments.mri.self_calibration import gridded_centre, pooled, series_centres
 from vamp_recon.instruments.mri.slabs import ReadoutSlabs
 from vamp_recon.instruments.reading import Context, Reading, within_limits
 from vamp_recon.operators.base import Operator
@@ -70,16 +71,16 @@ class _Coils:
             raise InputError(f"/operator/slice_index needs a number for each of the {self.items} items")
         self._calibrations: dict[int, list[Array]] = {}
 
-    def calibrations(self, item: int, data: Array, region_of: Callable[[int, Array], Array | None]) -> list[Array]:
+    def calibrations(self, item: int, data: Array, regions_of: Callable[[int, Array], list[Array]]) -> list[Array]:
         """The centres of k-space that give an item's maps. A slice's echoes share them, to keep their phases."""
         others = np.flatnonzero(self._slice_index == (index := int(self._slice_index[item])))
         if len(others) == 1:
-            return required(region_of(item, data))
+            return required(*regions_of(item, data))
         if index not in self._calibrations:
             regions = []
             for other in others[np.unique(np.linspace(0, len(others) - 1, _MOST_CALIBRATIONS).astype(int))].tolist():
                 with suppress(InputError):  # that item will fail by itself
-                    regions.append(region_of(other, self._y.numbers(other).reshape(self.data_shape)))
+                    regions += regions_of(other, self._y.numbers(other).reshape(self.data_shape))
             self._calibrations[index] = required(*regions)
         return self._calibrations[index]
 
@@ -95,6 +96,13 @@ class _Coils:
             raise InputError("/operator/maps is 0 everywhere")
         return maps
 
+    def completed(self, operator: CoilOperator, sets: Array | None) -> CoilOperator:
+        """With any second set of maps, and where its maps came from."""
+        operator.second_maps = sets[1] if sets is not None and len(sets) > 1 and sets[1].any() else None
+        operator.has_estimated_maps = self.need_estimating
+        operator.has_own_maps = self.need_estimating and len(np.unique(self._slice_index)) == self.items
+        return operator
+
     def by_coil(self, data: Array, layout: Shape) -> Array:
         """(coils, [frames,] ...)."""
         return np.moveaxis(data.reshape(*self.frames, self.count, *layout), len(self.frames), 0)
@@ -102,11 +110,6 @@ class _Coils:
 
 def _first(sets: Array | None) -> Array | None:
     return None if sets is None else sets[0]
-
-
-def _with_second(operator: CoilOperator, sets: Array | None) -> CoilOperator:
-    operator.second_maps = sets[1] if sets is not None and len(sets) > 1 and sets[1].any() else None
-    return operator
 
 
 def _mask_of(field: Field, item: int | None, frames: Shape, layout: Shape) -> Array:
@@ -145,7 +148,7 @@ def mri(context: Context) -> Reading:
     )
 
     def operator_with(mask: Array, sets: Array | None) -> CoilOperator:
-        return _with_second(Mri(mask, _first(sets), coils.has_axis, space), sets)
+        return coils.completed(Mri(mask, _first(sets), coils.has_axis, space), sets)
 
     last: list[CoilOperator] = []  # the operator serves the next item too, unless its mask or maps differ
     if mask_field is not None and not (masks_vary or coils.maps_vary or coils.need_estimating or axes[0] == "z"):
@@ -168,14 +171,16 @@ def mri(context: Context) -> Reading:
         check_centred(kspace, seen)
         return mask, kspace, seen
 
-    def region_of(item: int, data: Array) -> Array | None:
-        region = calibration_region(*sampled(item, data)[1:])
-        return None if region is None else region.copy()
+    def regions_of(item: int, data: Array) -> list[Array]:
+        mask, kspace, seen = sampled(item, data)
+        if is_series:
+            return series_centres(np.nan_to_num(coils.by_coil(data, image)), mask)
+        return [] if (region := calibration_region(kspace, seen)) is None else [despiked(region.copy())]
 
     def operator_for(item: int, data: Array) -> Operator:
         mask = sampled(item, data)[0]
         if coils.need_estimating and mask.any():
-            return operator_with(mask, espirit(coils.calibrations(item, data, region_of), image, coils.may_fold))
+            return operator_with(mask, espirit(coils.calibrations(item, data, regions_of), image, coils.may_fold))
         if coils.maps_vary or not (last and np.array_equal(last[0].mask, mask)):
             last[:] = [operator_with(mask, coils.maps(item))]
         return last[0]
@@ -220,10 +225,11 @@ def nufft(context: Context) -> Reading:
         mask = mask if mask.any() or mask_field else ~mask
         return samples, mask, np.broadcast_to(coords[item] if coords_vary else coords, (*mask.shape, 2))
 
-    def region_of(item: int, data: Array) -> Array:
+    def regions_of(item: int, data: Array) -> list[Array]:
         samples, mask, points = sampled(item, data)
         require_finite("/y", samples, mask)
-        return gridded_centre(samples[:, mask], points[mask], image) * abs(samples[:, mask]).max()
+        y = pooled(samples[:, mask], points[mask], np.nonzero(mask)[0]) if is_series else samples[:, mask]
+        return [gridded_centre(y, points[mask], image) * abs(y).max()]
 
     def operator_for(item: int, data: Array) -> Operator:
         _, mask, points = sampled(item, data)
@@ -233,9 +239,11 @@ def nufft(context: Context) -> Reading:
             and not (coils.need_estimating or coils.maps_vary or coords_vary)
         ):
             return last[0]
-        sets = espirit(coils.calibrations(item, data, region_of), image) if coils.need_estimating else coils.maps(item)
+        sets = espirit(coils.calibrations(item, data, regions_of), image) if coils.need_estimating else coils.maps(item)
         last[:] = [
-            _with_second((NufftSeries if is_series else Nufft)(points, image, _first(sets), coils.has_axis, mask), sets)
+            coils.completed(
+                (NufftSeries if is_series else Nufft)(points, image, _first(sets), coils.has_axis, mask), sets
+            )
         ]
         return last[0]
 

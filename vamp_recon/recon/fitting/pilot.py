@@ -9,7 +9,7 @@ import numpy as np
 from vamp_recon.arrays import Array, power
 from vamp_recon.recon.fitting.nuisance import Fit, Nuisance, Values, with_fixed_weights, with_values
 from vamp_recon.recon.linalg.cg import Limits
-from vamp_recon.recon.model import Model, ModelMaker
+from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.plan import Plan, make_plan
 from vamp_recon.recon.prior import Prior
 from vamp_recon.recon.scan import Scan
@@ -45,15 +45,14 @@ class Stage:
 
 
 class Pilot:
-    """x never sees the held-out measurements. A view's own parameters need some, so they get half, and the rest score."""
+    """x never sees the held-out measurements. A view's own parameters need some, so they get half; the rest score."""
 
     def __init__(self, scan: Scan, nuisances: Sequence[Nuisance], plan: Plan, settings: Settings) -> None:
         assert plan.model.held_out is not None
         self._scan, self._nuisances, self._plan, self._seed = scan, nuisances, plan, settings.seed
-        self._counter = plan.model.system.counter
+        self._settings, self._counter = settings, plan.model.system.counter
         self._tested = plan.model.held_out.held & (np.arange(scan.y.shape[-1]) // _RUN % 2 == 0)
         self._open = ~plan.model.holdout.held if plan.model.holdout else np.ones(scan.y.shape, bool)
-        self._model_of = ModelMaker(settings, self._counter, near=plan.model.system)
 
     def start(self, values: Values, state: Any, report: Report) -> Stage:
         """From the end of a run of the plan, whose model has these values."""
@@ -74,7 +73,16 @@ class Pilot:
     def outcome(self, stage: Stage, nuisance: Nuisance | None = None) -> Outcome:
         axes, tested = nuisance.shared_axes(stage.scan) if nuisance else (), self._tested & stage.is_usable
         counts = tested.sum(axes)
-        return Outcome(held_out_losses(np.sum(stage.residual * stage.weights * tested, axes)[counts > 0] / counts[counts > 0] ** 0.5))
+        return Outcome(
+            held_out_losses(
+                np.sum(stage.residual * stage.weights * tested, axes)[counts > 0] / counts[counts > 0] ** 0.5
+            )
+        )
+
+    def without(self, stage: Stage, like: Stage) -> Outcome:
+        """Of all the measurements that the other stage uses. An outlier spoils the fit to its neighbours most."""
+        used = np.broadcast_to(self._open & like.is_usable, stage.residual.shape)
+        return Outcome(np.array([power((stage.residual * stage.weights)[used])]))
 
     def improved(self, stage: Stage, nuisance: Nuisance, uses_all: bool = False) -> Stage | None:
         """After one step of this nuisance, and none of the solver."""
@@ -104,7 +112,8 @@ class Pilot:
 
     def solved(self, stage: Stage, afresh: bool = False) -> Stage:
         """After a few iterations under the values as they stand."""
-        model = self._model_of(stage.scan, validate=True).validation
+        near = None if afresh else stage.plan.model.system
+        model = ModelMaker(self._settings, self._counter, near)(stage.scan, validate=True).validation
         assert model is not None
         plan = replace(stage.plan, model=replace(model, noise=replace(model.noise, given=None)))
         solver, changes = plan.solver, () if afresh else stage.changes

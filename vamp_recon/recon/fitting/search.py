@@ -9,9 +9,6 @@ _STANDARD_ERRORS = 2
 _SETTLED = 0.02  # what a round must gain, for there to be another
 _MOST_ROUNDS, _HORIZON = 25, 8
 _SIMPLER = 0.15  # of the best promise: enough for one that is listed earlier to go first
-import os
-
-LOG = print if os.environ.get("FL") else lambda *a: 0
 
 
 def fitted_values(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance]) -> Values:
@@ -30,7 +27,7 @@ def fitted_values(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance]) -> 
 
 
 def with_rigid_prior(pilot: Pilot, stage: Stage, rigid: RigidPrior, hidden: Sequence[Nuisance]) -> Values:
-    """The stage's values; and if this prior then predicts clearly better, its level and what it has brought to light."""
+    """The stage's values; and if this prior predicts clearly better, its level and what it has brought to light."""
     rounds = rigid.prior.patience // 2
     trial = _settled(pilot, pilot.under(stage, rigid.prior), [rigid, *hidden], rounds)
     while _is_clearly_better(pilot, trial, stage, rigid):  # the usual prior has as long to catch up
@@ -43,7 +40,8 @@ def with_rigid_prior(pilot: Pilot, stage: Stage, rigid: RigidPrior, hidden: Sequ
 
 def _is_clearly_better(pilot: Pilot, trial: Stage, stage: Stage, nuisance: Nuisance) -> bool:
     before, after = pilot.outcome(stage, nuisance), pilot.outcome(trial, nuisance)
-    LOG("  tried",nuisance.field,round(after.score/before.score,3),round(after.standard_error(before)/before.score,3))
+    if nuisance.changes_rows:
+        before, after = pilot.without(stage, trial), pilot.without(trial, trial)
     chance = _STANDARD_ERRORS * after.standard_error(before)
     return before.score - after.score > max(nuisance.least_gain * before.score, chance)
 
@@ -53,9 +51,8 @@ def _most_promising(pilot: Pilot, stage: Stage, untried: list[Nuisance]) -> tupl
     for nuisance in untried:
         if (trial := pilot.improved(stage, nuisance)) is not None:
             before, after = (pilot.outcome(each, nuisance).score for each in (stage, trial))
-            gain = 1.0 if nuisance.restarts else (before - after) / (before or 1)
+            gain = 1.0 if nuisance.restarts or nuisance.changes_rows else (before - after) / (before or 1)
             promises += [(gain, nuisance, trial)] * (gain > nuisance.least_promise)
-    LOG("  promise", {n.field: round(g, 3) for g, n, _ in promises})
     least = _SIMPLER * max((gain for gain, *_ in promises), default=0)
     return next(((nuisance, trial) for gain, nuisance, trial in promises if gain >= least), None)
 
@@ -78,7 +75,6 @@ def _settled(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance], rounds: 
     for _ in range(_MOST_ROUNDS):
         after = _advanced(pilot, stage, nuisances, rounds)
         ratio = pilot.outcome(after).score / (pilot.outcome(stage).score or 1)
-        LOG("     ",round(ratio,2),{k:v.round(3) for k,v in after.values.items() if v.size<4})
         if not ratio < (1 - _SETTLED) ** rounds:
             return after if ratio < 1 + _SETTLED else stage
         stage = after

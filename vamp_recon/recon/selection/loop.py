@@ -25,7 +25,7 @@ class SelectionState:
 
     current: Progress
     outcomes: tuple[Outcome, ...] = ()
-    runs: tuple[Progress | None, ...] = ()  # that gave them, until the winner is known
+    runs: tuple[Progress | None, ...] = ()  # that gave them, until the winner is known and the model is fitted
     race: tuple[float, ...] = ()  # the current run's leave-one-out scores
     is_final: bool = False  # `current` is the winner's
     disagreement: float = 0.0  # the winner's error as a share of its power, by how far its rivals are from it
@@ -141,7 +141,10 @@ class Selection:
             progress = run.carry_on(progress, handover)
         elif progress.status == "paused":
             progress = replace(progress, status="running")
-        return SelectionState(progress, state.outcomes, is_final=True, disagreement=disagreement, fitted=state.fitted)
+        runs = state.runs if state.fitted is None else ()
+        return SelectionState(
+            progress, state.outcomes, runs, is_final=True, disagreement=disagreement, fitted=state.fitted
+        )
 
     @staticmethod
     def _linear(ended: Ended, plan: Plan) -> Array | None:

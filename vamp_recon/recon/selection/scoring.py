@@ -88,5 +88,8 @@ def _error_share(model: Model, misses: Array, progress: Progress, linear: Array)
     """
     assert model.held_out is not None
     noise = _NOISE_ALLOWANCE * progress.noise_var * model.system.rows.size / model.held_out.y.size
-    ratio = max(power(misses) - noise, 0) / (power(misses - model.held_out.misses(linear)) or inf)
+    areas = model.system.traits.areas
+    areas = np.ones(1) if areas is None else np.broadcast_to(areas, model.held_out.y.shape)[model.held_out.held]
+    excess = max(float(np.mean((abs(misses) ** 2 - noise) * areas)), 0)
+    ratio = excess / (power((misses - model.held_out.misses(linear)) * np.sqrt(areas)) or inf)
     return ratio * energy(progress.estimate - linear) / (energy(progress.estimate) or inf)

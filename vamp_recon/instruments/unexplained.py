@@ -1,0 +1,52 @@
+"""Spikes and zingers that y alone does not give away: single measurements that no image explains."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vamp_recon.arrays import Array
+from vamp_recon.errors import listed
+from vamp_recon.instruments.outliers import MOST_SHARE, neighbours
+from vamp_recon.recon.fitting.nuisance import Fit, Nuisance
+from vamp_recon.recon.scan import Scan
+
+_OVER_MEDIAN = 400  # in the residual's power
+_OVER_NEIGHBOURS = 4  # and over the third strongest nearby, where a fit to it has spread some of it
+_REACH = 2
+
+
+class Outliers(Nuisance):
+    """(count, axes): their places in y."""
+
+    correction, field, is_shared, changes_rows = "outliers", "outliers", False, True
+
+    def __init__(self, has_coils: bool) -> None:
+        """A spike strikes all coils at once."""
+        self._has_coils = has_coils
+
+    def _sampled(self, scan: Scan) -> Array:
+        """Where one coil's measurements, or else all, lie in the user's layout."""
+        layout = scan.operator.layout
+        return layout.mask if self._has_coils and layout.mask is not None else np.ones(scan.y.shape, bool)
+
+    def applied(self, scan: Scan, values: Array) -> Scan:
+        wild = np.zeros_like(sampled := self._sampled(scan))
+        wild[tuple(values.T)] = True
+        wild = wild[sampled][None] if self._has_coils else wild
+        return replace(scan, usable=~wild & (True if scan.usable is None else scan.usable))
+
+    def improved(self, fit: Fit, values: Array | None) -> tuple[Array, Array] | None:
+        powers = abs(fit.residual) ** 2 * fit.weights
+        least = _OVER_MEDIAN * np.median(powers.ravel()[::7]) * (len(powers) if self._has_coils else 1)
+        if self._has_coils:
+            packed, powers = powers.sum(axis=0), np.zeros((sampled := self._sampled(fit.scan)).shape)
+            powers[sampled] = packed
+        if not 0 < np.mean(powers > least) <= MOST_SHARE:
+            return None
+        places = np.nonzero(powers > least)
+        near = neighbours(powers, places, tuple(min(_REACH, length - 1) for length in powers.shape), 0)
+        found = np.transpose(places)[(powers[places] > _OVER_NEIGHBOURS * near[:, -3]) & (powers[places] > near[:, -1])]
+        return (found if values is None else np.vstack([values, found]), fit.signal) if len(found) else None
+
+    def note(self, scan: Scan, values: Array) -> str:
+        return f"left out {len(values)} outlier(s) that no image explains, at {listed(values.tolist())}"
