@@ -14,9 +14,9 @@ from support import centred, instrument, noise, picture
 
 import vamp_recon as vr
 from vamp_recon import threads
-from vamp_recon.instruments.ct.rings import StripeFilter
 from vamp_recon.instruments.mri.espirit import calibration_region, espirit
 from vamp_recon.operators import matrix as matrix_module
+from vamp_recon.operators.misaligned import moved
 from vamp_recon.operators.wrappers import Filtered, OnComplexSignals, OnRealSignals, Scaled, Weighted
 
 sides, seeds = st.integers(1, 23), st.integers(0, 2**32)
@@ -177,12 +177,19 @@ def test_views_that_are_left_out_change_none_of_the_others(rng, kind, shape):
 
 def test_wrappers(rng):
     real, complex_ = vr.Mask(rng.random((5, 6)) < 0.5), instrument(rng, "mri", (8, 9), 0.5, coils=2)
-    radon, rows = vr.Radon(np.arange(9.0), 12), np.broadcast_to(rng.random((9, 1)) < 0.7, (9, 12))
     assert_consistent(Weighted(real, rng.random(real.measurement_shape)), rng)
     assert_consistent(Scaled(real, 3.0), rng)
     assert_consistent(OnComplexSignals(real), rng)
     assert_consistent(OnRealSignals(complex_), rng, 1e-6)
-    assert_consistent(Filtered(radon, lambda values: StripeFilter((0.25, 0.5, 1, 1, 1), 0)(values, rows)), rng, 1e-5)
+    assert_consistent(Filtered(real, lambda values: values - values.mean() / 2), rng)
+
+
+@pytest.mark.parametrize("scanner", [vr.Radon(np.arange(5.0), 9, slices=7), vr.Cone(np.arange(5.0), (7, 9), 40, 80, 2)])
+def test_projections_that_are_moved(rng, scanner):
+    assert_consistent(moved(scanner, 3 * noise(rng, (7, 5, 1)), 3 * noise(rng, (1, 5, 9))), rng, 1e-4)
+    x = noise(rng, scanner.signal_shape)
+    still, shifted = (scanner.as_stack(each.forward(x)) for each in (scanner, moved(scanner, 2.0, -1.0)))
+    assert np.allclose(shifted[:-1, :, 2:], still[1:, :, :-2], atol=1e-4)
 
 
 def test_a_users_operator_must_pass_the_adjoint_test(rng):

@@ -170,6 +170,10 @@ def _draw_logs(row: Sequence[Any], curves: Sequence[Curve]) -> None:
     _draw_error(errors, curves)
 
 
+def _panels(row: Any, count: int) -> Sequence[Any]:
+    return list(row.subgridspec(1, count).subplots())
+
+
 def draw(
     path: Path,
     file_format: str,
@@ -183,10 +187,10 @@ def draw(
         has_model = bool(result.fitted or references.by_readout)
         figure = Figure(figsize=(12, 7.5 + 3 * has_model), layout="constrained")
         rows = figure.add_gridspec(2 + has_model, 1, height_ratios=(1.15, 1, 0.85)[: 2 + has_model])
-        pictures, logs = (rows[at].subgridspec(1, 3).subplots() for at in (0, 1))
+        pictures, logs = (_panels(rows[at], 3) for at in (0, 1))
         if has_model:
             panels = 1 + bool(references.by_readout) + sum(name.startswith(_CURVES) for name in result.fitted)
-            _draw_model(rows[2].subgridspec(1, max(panels, 3)).subplots(), result, references)
+            _draw_model(_panels(rows[2], max(panels, 3)), result, references)
         _draw_pictures(pictures, space, result, references)
         _draw_logs(logs, curves)
         handles = [logs[1].plot([], curve.style, color=f"C{index}")[0] for index, curve in enumerate(curves)]

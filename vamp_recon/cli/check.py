@@ -19,6 +19,7 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
     from math import prod
 
     from vamp_recon.files.problem_file import ProblemFile
+    from vamp_recon.instruments.prepare import correction_names
     from vamp_recon.instruments.registry import instrument_of
     from vamp_recon.operators.adjoint_test import TOLERANCE, adjoint_mismatch
 
@@ -45,7 +46,7 @@ def command(problem: Path, as_json: bool, **given: Any) -> None:
         "noise_model": file.noise_model,
         "noise_var": "given" if file.has_noise_var else "to be estimated",
         "x_true": "given" if file.has_truth else "absent",
-        "corrections": ",".join(each.name for each in instrument_of(file.kind).corrections) or "none",
+        "corrections": ",".join(correction_names(file.kind)) or "none",
         "linear_step": "CG" if operator.gram_eigenvalues() is None else "exact",
         "adjoint_test": "passed",
         "adjoint_mismatch": float(f"{mismatch:.2g}"),

@@ -105,7 +105,7 @@ algorithm = together(
     option("--schedule", type=FILE, help="Switch points from `calibrate`."),
     option("--switch-at", type=Several(click.INT, "I[,J...]"), help="When each later denoiser takes over."),
     option("--corrections", type=Several(click.STRING, "auto|none|A[,B...]"), default="auto", show_default=True,
-           help="Which of the instrument's corrections may be applied to y."),
+           help="Which of the instrument's corrections may be applied, and which parameters fitted."),
     seed,
     option("--threads", type=click.IntRange(1, 4096),
            help="How many threads to use.  [default: the CPUs that the process may use]"),

@@ -16,12 +16,18 @@ from vamp_recon.recon.scan import Scan, Traits
 from vamp_recon.settings import Settings
 
 
+def correction_names(kind: str | None) -> list[str]:
+    instrument = instrument_of(kind)
+    names = *(each.name for each in instrument.corrections), *(each.correction for each in instrument.nuisances())
+    return list(dict.fromkeys(names))
+
+
 def allowed_corrections(kind: str | None, names: Sequence[str]) -> tuple[list[Correction], list[Nuisance]]:
     """Those of this kind's corrections and nuisance parameters that --corrections lets through."""
     if tuple(names) == ("none",):
         return [], []
     corrections, nuisances = instrument_of(kind).corrections, instrument_of(kind).nuisances()
-    offered = list(dict.fromkeys([*(each.name for each in corrections), *(each.correction for each in nuisances)]))
+    offered = correction_names(kind)
     names = offered if tuple(names) == ("auto",) else names
     if unknown := [name for name in names if name not in offered]:
         there = ", ".join(offered) or "none"

@@ -11,7 +11,8 @@ from vamp_recon.recon.fitting.nuisance import Fit, Nuisance
 from vamp_recon.recon.scan import Scan
 
 _OVER_MEDIAN = 400  # in the residual's power
-_OVER_NEIGHBOURS = 4  # and over the third strongest nearby, where a fit to it has spread some of it
+_OVER_NEIGHBOURS = 2  # and over the third strongest nearby, where a fit to it has spread some of it
+_RANGE = 100  # weaker ones wait until the fit is rid of the strongest
 _REACH = 2
 
 
@@ -19,6 +20,8 @@ class Outliers(Nuisance):
     """(count, axes): their places in y."""
 
     correction, field, is_shared, changes_rows = "outliers", "outliers", False, True
+
+    screens_itself = True
 
     def __init__(self, has_coils: bool) -> None:
         """A spike strikes all coils at once."""
@@ -41,12 +44,16 @@ class Outliers(Nuisance):
         if self._has_coils:
             packed, powers = powers.sum(axis=0), np.zeros((sampled := self._sampled(fit.scan)).shape)
             powers[sampled] = packed
-        if not 0 < np.mean(powers > least) <= MOST_SHARE:
+        if not (least and powers.max() > least):
             return None
-        places = np.nonzero(powers > least)
+        places = np.nonzero(powers > max(least, powers.max() / _RANGE))
         near = neighbours(powers, places, tuple(min(_REACH, length - 1) for length in powers.shape), 0)
         found = np.transpose(places)[(powers[places] > _OVER_NEIGHBOURS * near[:, -3]) & (powers[places] > near[:, -1])]
-        return (found if values is None else np.vstack([values, found]), fit.signal) if len(found) else None
+        return (
+            (found if values is None else np.vstack([values, found]), fit.signal)
+            if 0 < len(found) <= MOST_SHARE * powers.size
+            else None
+        )
 
     def note(self, scan: Scan, values: Array) -> str:
         return f"left out {len(values)} outlier(s) that no image explains, at {listed(values.tolist())}"

@@ -61,7 +61,7 @@ def misfit_of(
         share = max(share, excess**2 * report.error_var / (power(progress.estimate) or 1))
         is_untrusted |= share > _MOSTLY_ERROR and excess > _CHANCE
     message = f"{CONTRADICTED} by {worst**0.5:.2g} times the noise, so the estimate cannot be trusted"
-    return Misfit(ratio, share, message * is_untrusted)
+    return Misfit(ratio, share, message if is_untrusted else "")
 
 
 def _error_share(plan: Plan, residual: Array, shown: float, noise: float, size: float) -> float:
@@ -72,7 +72,7 @@ def _error_share(plan: Plan, residual: Array, shown: float, noise: float, size: 
     if y.dtype.kind != "c":
         y, residual, noise = from_pairs(y), from_pairs(residual), 2 * noise
     return (
-        implied(y - residual, residual, _CHANCE * noise)
+        implied(y - residual, residual, noise)
         * energy(y)
         / max(energy(y), size * system.trace / system.unknowns, 1e-300)
     )

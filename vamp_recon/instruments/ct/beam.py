@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.fft
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.ct.nuisance import OnSinograms, by_view
@@ -10,14 +11,37 @@ from vamp_recon.operators.misaligned import scanner_of
 from vamp_recon.recon.fitting.nuisance import Fit
 from vamp_recon.recon.scan import Scan
 
+_COSINES, _SURE = 8, 6  # the second in standard errors
 _STRIDE = 2  # times the step with x fixed, since even a rigid x has taken up most of the curve
+
+
+def _broad_parts(scan: Scan, values: Array) -> Array:
+    """(views, cosines). Views must agree in these, such as their totals, and no edge that the grid misses sways them."""
+    return np.asarray(scipy.fft.dct(scanner_of(scan.operator).as_stack(values).sum(axis=0), norm="ortho")[:, :_COSINES])
+
+
+def _broad_step(fit: Fit, slope: Array) -> tuple[float, float]:
+    """With its standard error. Each cosine counts by how little else disturbs it, as a beam that drifts does the first."""
+    roots = np.sqrt(np.broadcast_to(fit.weights, slope.shape))
+    slopes, misses = (_broad_parts(fit.scan, each * roots) for each in (slope, fit.residual))
+    slopes, misses, step = (
+        *(each[slopes.any(axis=1)] - each[slopes.any(axis=1)].mean(axis=0) for each in (slopes, misses)),
+        0.0,
+    )
+    for _ in range(3):
+        weights = 1 / (np.mean((misses - step * slopes) ** 2, axis=0) + 1e-30)
+        step = float(np.sum(weights * slopes * misses) / (np.sum(weights * slopes**2) or 1))
+    return step, float(np.sum(weights * slopes**2) or 1e-30) ** -0.5
 
 
 class Hardening(OnSinograms):
     """(a, b): y becomes a y + b y², which keeps its size."""
 
     correction = field = "hardening"
-    least_promise, least_gain, hides = 0.015, 0.04, True  # one number gains nothing by chance
+    hides = screens_itself = True
+
+    def telling(self, scan: Scan, misses: Array) -> Array:
+        return _broad_parts(scan, misses)
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         linear, squares = float(values[0]), float(values[1]) * scan.unit * scan.y.clip(0)
@@ -37,7 +61,10 @@ class Hardening(OnSinograms):
         if fit.is_rigid:
             step, change = _STRIDE * float(fit.step(measured * (typical - measured))[0]), -typical * fit.signal
         else:  # x itself gives the part that is linear, sharp edges and all, so only a smooth part is left to absorb
-            step, change = fit.joint_step(typical * (measured - predicted) - measured**2)
+            change = fit.absorbed(slope := typical * (measured - predicted) - measured**2)
+            step, doubt = _broad_step(fit, slope - fit.forward(change))
+            if values is None and step < _SURE * doubt:
+                return None
         step = float(np.clip(step, -square, linear / typical / 2))  # a beam only hardens, and the curve must rise
         if not step:
             return None
@@ -56,6 +83,7 @@ class ViewOffsets(OnSinograms):
     """What a change in the beam has added to each view's line integrals."""
 
     correction, field = "beam", "view_offsets"
+    is_by_view = True
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         return replace(scan, y=scan.y - _for_views(scan, values / scan.unit))
@@ -72,6 +100,7 @@ class ViewGains(OnSinograms):
     """The factor on each view, where y is an intensity and no logarithm, as in a dark-field tilt series."""
 
     correction, field = "beam", "view_gains"
+    is_by_view = True
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         return replace(scan, y=scan.y / _for_views(scan, values))

@@ -83,6 +83,7 @@ class ViewShifts(OnSinograms):
     """(views, 2): in pixels, across and along the axis."""
 
     correction, field, changes_operator = "shifts", "view_shifts", True
+    is_by_view = True
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         scanner, (across, along) = scanner_of(scan.operator), values.T[:, None, :, None]

@@ -31,8 +31,9 @@ class ColumnOffsets(OnSinograms):
 
     least_rounds = 3  # broad rings go a part at a time, which no score shows
 
-    def shared_axes(self, scan: Scan) -> tuple[int, ...]:
-        return (scanner_of(scan.operator).view_axis,)
+    def telling(self, scan: Scan, misses: Array) -> Array:
+        """A stripe far below the noise still adds up over the views, and draws a ring."""
+        return np.asarray(misses.sum(scanner_of(scan.operator).view_axis))
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         offsets = np.atleast_2d(values / scan.unit).astype(scan.y.dtype)[:, None]

@@ -9,7 +9,7 @@ from vamp_recon.containers.paths import is_cfl
 from vamp_recon.instruments.base import Fields
 from vamp_recon.instruments.design import Design
 from vamp_recon.instruments.mri import arrays, bart, coils, fastmri, ismrmrd, reading
-from vamp_recon.instruments.mri.inconsistency import by_area, by_lines
+from vamp_recon.instruments.mri.inconsistency import ByLines, by_area
 from vamp_recon.instruments.request import Request
 from vamp_recon.operators.base import Operator
 from vamp_recon.operators.mri import Mri
@@ -37,7 +37,9 @@ def traits(operator: Mri) -> Traits:
     distances = np.linalg.norm(frequencies[:, axes], axis=1)
     traits = replace(coils.traits(operator, readouts, distances > _CENTRE), implied_error=partial(by_area, 1.0))
     if whole := [axis for axis in operator.axes if axis not in axes]:
-        traits = replace(traits, implied_error=partial(by_lines, readouts, distances, frequencies[:, whole[-1]]))
+        traits = replace(
+            traits, implied_error=ByLines(readouts, distances, frequencies[:, whole[-1]], operator.has_estimated_maps)
+        )
     for along in (sign * frequencies[:, axis] for axis in range(mask.ndim) for sign in (1, -1)):
         if _CENTRE < along.max() < -_ONE_SIDED * along.min():
             edge = along > max(np.quantile(along, 1 - coils.VALIDATION_SHARE / 2), _CENTRE)

@@ -82,7 +82,7 @@ class GradientDelays(Nuisance):
     """Of y, of x, and from each to the other in an oblique slice; in samples by which the trajectory is ahead."""
 
     correction, field, changes_operator, restarts = "delays", "gradient_delays", True, True
-    least_gain = 0.2  # new maps alone can gain a little
+    screens_itself, least_gain = True, 0.2  # new maps alone can gain a little
 
     def applies(self, scan: Scan) -> bool:
         operator = scan.operator

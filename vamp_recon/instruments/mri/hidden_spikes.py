@@ -59,7 +59,14 @@ def refitted(kspace: Array, free: Array, axes: tuple[int, ...]) -> Array:
     return np.fft.fftshift(kspace, axes)
 
 
-def hidden_spikes(kspace: Array, known: Array, eligible: Array, axes: tuple[int, ...], least_power: float) -> Array:
+def hidden_spikes(
+    kspace: Array,
+    known: Array,
+    eligible: Array,
+    axes: tuple[int, ...],
+    least_power: float,
+    over_next: float = _OVER_NEXT,
+) -> Array:
     """A mask of the `eligible` samples that hold a spike of over `least_power`, beside those that are `known`."""
     from scipy.ndimage import maximum_filter
 
@@ -71,7 +78,7 @@ def hidden_spikes(kspace: Array, known: Array, eligible: Array, axes: tuple[int,
         tried.append(gain.argmax())
         gains.append(max(gain.max(), _CHANCE))
         free.flat[tried[-1]] |= gain.any()
-    clear = np.flatnonzero(np.array(gains[:-1]) > _OVER_NEXT * np.array(gains[1:]))
+    clear = np.flatnonzero(np.array(gains[:-1]) > over_next * np.array(gains[1:]))
     found = np.zeros(free.shape, bool)
     found.flat[tried[: clear.max(initial=-1) + 1]] = True
     return np.fft.fftshift(found & (abs(flattened - measured) ** 2 > least_power), axes)
@@ -86,7 +93,10 @@ def despiked(region: Array) -> Array:
     tapered = region * (taper / abs(region).max())
     strongest = tapered[np.argmax(abs(tapered).reshape(len(region), -1).sum(axis=1))]
     is_mean = np.all(np.array(powers.shape) // 2 == np.indices(powers.shape).T, axis=-1).T
-    wild = hidden_spikes(strongest, np.zeros(powers.shape, bool), ~is_mean & (taper > 0.1), axes, _HARMLESS)
+    # Only the maps depend on this, so less proof will do.
+    wild = hidden_spikes(
+        strongest, np.zeros(powers.shape, bool), ~is_mean & (taper > 0.1), axes, _HARMLESS, _OVER_NEXT / 2
+    )
     if not wild.any():
         return region
     return np.where(

@@ -52,21 +52,23 @@ class Nuisance(ABC):
     correction: ClassVar[str]  # its name for --corrections
     field: ClassVar[str]  # and under /fitted
     is_shared: ClassVar[bool] = True  # by all the slabs of a volume
+    is_by_view: ClassVar[bool] = False  # so that a held-out view must lend half of itself to the fit
     changes_operator: ClassVar[bool] = False  # and not only y
-    changes_rows: ClassVar[bool] = False  # that are fitted, which gains nothing until x has followed
+    changes_rows: ClassVar[bool] = False  # that are fitted
     least_promise: ClassVar[float] = 0.03  # of the score: what its first step must gain, for it to be fitted at all
     least_gain: ClassVar[float] = 0.1  # and what it must gain in the end, to be kept
     least_rounds: ClassVar[int] = 0  # once it is kept
     hides: ClassVar[bool] = False  # x can absorb it whole, unless the prior is rigid
     is_of_raw_scan: ClassVar[bool] = True  # its values mean the same before any other correction
+    screens_itself: ClassVar[bool] = False  # it offers a step only on good evidence, and gains once x has followed
     restarts: ClassVar[bool] = False  # one step finds it, whatever x is, and leaves that x of no use
 
     def applies(self, scan: Scan) -> bool:
         return True
 
-    def shared_axes(self, scan: Scan) -> tuple[int, ...]:
-        """Of y, along which the fault is so alike that it adds up in x. It is judged by the misses' mean along them."""
-        return ()
+    def telling(self, scan: Scan, misses: Array) -> Array:
+        """The part of the held-out misses, which are 0 elsewhere, in which the fault shows. It is judged by that."""
+        return misses
 
     @abstractmethod
     def applied(self, scan: Scan, values: Array) -> Scan: ...

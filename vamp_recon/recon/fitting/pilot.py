@@ -51,7 +51,8 @@ class Pilot:
         assert plan.model.held_out is not None
         self._scan, self._nuisances, self._plan, self._seed = scan, nuisances, plan, settings.seed
         self._settings, self._counter = settings, plan.model.system.counter
-        self._tested = plan.model.held_out.held & (np.arange(scan.y.shape[-1]) // _RUN % 2 == 0)
+        self._held = plan.model.held_out.held
+        self._half = self._held & (np.arange(scan.y.shape[-1]) // _RUN % 2 == 0)
         self._open = ~plan.model.holdout.held if plan.model.holdout else np.ones(scan.y.shape, bool)
 
     def start(self, values: Values, state: Any, report: Report) -> Stage:
@@ -71,13 +72,12 @@ class Pilot:
         return replace(stage, plan=make_plan(stage.plan.model, prior, Settings()))
 
     def outcome(self, stage: Stage, nuisance: Nuisance | None = None) -> Outcome:
-        axes, tested = nuisance.shared_axes(stage.scan) if nuisance else (), self._tested & stage.is_usable
-        counts = tested.sum(axes)
-        return Outcome(
-            held_out_losses(
-                np.sum(stage.residual * stage.weights * tested, axes)[counts > 0] / counts[counts > 0] ** 0.5
-            )
-        )
+        misses = stage.residual * stage.weights * (self._tested(nuisance) & stage.is_usable)
+        misses = nuisance.telling(stage.scan, misses) if nuisance else misses
+        return Outcome(held_out_losses(misses[misses != 0] if misses.any() else np.zeros(1)))
+
+    def _tested(self, nuisance: Nuisance | None) -> Array:
+        return self._half if nuisance is None or nuisance.is_by_view else self._held
 
     def without(self, stage: Stage, like: Stage) -> Outcome:
         """Of all the measurements that the other stage uses. An outlier spoils the fit to its neighbours most."""
@@ -86,7 +86,7 @@ class Pilot:
 
     def improved(self, stage: Stage, nuisance: Nuisance, uses_all: bool = False) -> Stage | None:
         """After one step of this nuisance, and none of the solver."""
-        weights = stage.weights**2 * (self._open & stage.is_usable & (uses_all | ~self._tested))
+        weights = stage.weights**2 * (self._open & stage.is_usable & (uses_all | ~self._tested(nuisance)))
         fit = Fit(
             stage.scan,
             stage.signal,

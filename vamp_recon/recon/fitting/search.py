@@ -8,6 +8,7 @@ from vamp_recon.recon.fitting.pilot import Pilot, Stage
 _STANDARD_ERRORS = 2
 _SETTLED = 0.02  # what a round must gain, for there to be another
 _MOST_ROUNDS, _HORIZON = 25, 8
+_OWN_PROMISE = 0.2  # of a nuisance that screens itself
 _SIMPLER = 0.15  # of the best promise: enough for one that is listed earlier to go first
 
 
@@ -51,7 +52,7 @@ def _most_promising(pilot: Pilot, stage: Stage, untried: list[Nuisance]) -> tupl
     for nuisance in untried:
         if (trial := pilot.improved(stage, nuisance)) is not None:
             before, after = (pilot.outcome(each, nuisance).score for each in (stage, trial))
-            gain = 1.0 if nuisance.restarts or nuisance.changes_rows else (before - after) / (before or 1)
+            gain = _OWN_PROMISE if nuisance.screens_itself else (before - after) / (before or 1)
             promises += [(gain, nuisance, trial)] * (gain > nuisance.least_promise)
     least = _SIMPLER * max((gain for gain, *_ in promises), default=0)
     return next(((nuisance, trial) for gain, nuisance, trial in promises if gain >= least), None)
