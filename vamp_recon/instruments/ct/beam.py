@@ -16,12 +16,12 @@ _STRIDE = 2  # times the step with x fixed, since even a rigid x has taken up mo
 
 
 def _broad_parts(scan: Scan, values: Array) -> Array:
-    """(views, cosines). Views must agree in these, such as their totals, and no edge that the grid misses sways them."""
+    """(views, cosines). Views must agree in these, such as their totals, and no sharp edge sways them."""
     return np.asarray(scipy.fft.dct(scanner_of(scan.operator).as_stack(values).sum(axis=0), norm="ortho")[:, :_COSINES])
 
 
 def _broad_step(fit: Fit, slope: Array) -> tuple[float, float]:
-    """With its standard error. Each cosine counts by how little else disturbs it, as a beam that drifts does the first."""
+    """With its standard error. Each cosine counts by how little else disturbs it, such as a beam that drifts."""
     roots = np.sqrt(np.broadcast_to(fit.weights, slope.shape))
     slopes, misses = (_broad_parts(fit.scan, each * roots) for each in (slope, fit.residual))
     slopes, misses, step = (

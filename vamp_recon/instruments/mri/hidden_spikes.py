@@ -4,12 +4,14 @@ from functools import reduce
 
 import numpy as np
 import scipy.fft
+from numpy.lib.stride_tricks import sliding_window_view
 
 from vamp_recon.arrays import Array
 
 _TRIED = 8  # places, one after another
 _REFITS = 4
 _HARMLESS = 1e-4  # of the peak's power
+_PROPOSED, _PATCH = 2, 4  # the first in place of _OVER_NEXT, where the coils then confirm it
 _CHANCE = 4.0  # the gain that noise alone offers
 _OVER_NEXT = 8  # times more that a spike flattens the image than the best change after it does
 
@@ -88,17 +90,21 @@ def despiked(region: Array) -> Array:
     """A calibration region, (coils, ...), without any spike. Maps would take one in, and so hide it from the fit."""
     axes, powers = tuple(range(region.ndim - 1)), np.sum(abs(region) ** 2, axis=0)
     taper = reduce(np.multiply.outer, (np.hanning(length + 2)[1:-1] for length in powers.shape))  # against ringing
-    if region.ndim > 3 or not powers.any():
+    if region.ndim > 3 or min(powers.shape) < 2 * _PATCH or not powers.any():
         return region
     tapered = region * (taper / abs(region).max())
     strongest = tapered[np.argmax(abs(tapered).reshape(len(region), -1).sum(axis=1))]
     is_mean = np.all(np.array(powers.shape) // 2 == np.indices(powers.shape).T, axis=-1).T
-    # Only the maps depend on this, so less proof will do.
-    wild = hidden_spikes(
-        strongest, np.zeros(powers.shape, bool), ~is_mean & (taper > 0.1), axes, _HARMLESS, _OVER_NEXT / 2
-    )
+    wild = hidden_spikes(strongest, np.zeros(powers.shape, bool), ~is_mean & (taper > 0.1), axes, _HARMLESS, _PROPOSED)
     if not wild.any():
         return region
-    return np.where(
-        wild, np.array([refitted(coil, wild, axes) for coil in tapered]) * (abs(region).max() / taper), region
-    )
+    refits = np.array([refitted(coil, wild, axes) for coil in tapered]) * (abs(region).max() / taper)
+    mended = np.where(wild, refits, region).astype(region.dtype)
+    return mended if _log_volume(mended) < _log_volume(region) else region
+
+
+def _log_volume(region: Array) -> float:
+    """Of its patches. Smooth maps keep them in few dimensions; a spike adds more, as does a real peak's loss."""
+    patches = sliding_window_view(region, (_PATCH, _PATCH), axis=(1, 2))
+    patches = np.moveaxis(patches, 0, -1).reshape(-1, _PATCH**2 * len(region))
+    return float(np.log(np.linalg.svd(patches, compute_uv=False) + 1e-30).sum())

@@ -7,7 +7,7 @@ import numpy as np
 from vamp_recon.arrays import Array, energy
 
 _CENTRAL = 0.03  # cycles a pixel; the maps' own errors rule the lines within it
-# Times what shows of a line's error. Only the small overlap of the coils' spectra checks a line, and maps that come from
+# Times what shows of a line's error. Only the small overlap of the coils' spectra checks a line, and maps from
 # the same lines take up most of what that would show.
 _UNSEEN, _UNSEEN_BY_OWN_MAPS = 10, 60
 
