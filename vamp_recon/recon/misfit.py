@@ -69,6 +69,7 @@ def _error_share(plan: Plan, residual: Array, shown: float, noise: float, size: 
     system, y = plan.model.system, plan.model.y
     if (implied := system.traits.implied_error) is None:
         return max(shown - _CHANCE * noise, 0) * system.measurements / system.spectrum.typical / (size or 1)
+    noise = max(noise, shown)  # a level that is everywhere in k-space is noise, whatever the bound
     if y.dtype.kind != "c":
         y, residual, noise = from_pairs(y), from_pairs(residual), 2 * noise
     return (

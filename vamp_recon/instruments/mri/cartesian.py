@@ -38,7 +38,7 @@ def traits(operator: Mri) -> Traits:
     traits = replace(coils.traits(operator, readouts, distances > _CENTRE), implied_error=partial(by_area, 1.0))
     if whole := [axis for axis in operator.axes if axis not in axes]:
         traits = replace(
-            traits, implied_error=ByLines(readouts, distances, frequencies[:, whole[-1]], operator.has_estimated_maps)
+            traits, implied_error=ByLines(readouts, distances, places[whole[-1]], operator.has_estimated_maps)
         )
     for along in (sign * frequencies[:, axis] for axis in range(mask.ndim) for sign in (1, -1)):
         if _CENTRE < along.max() < -_ONE_SIDED * along.min():
