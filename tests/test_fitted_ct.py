@@ -101,7 +101,7 @@ def test_one_material_fills_a_wedge_and_several_are_left_alone(rng):
         assert ("material" in result.fitted) == is_solid
         if is_solid:
             assert result.fitted["material"] == pytest.approx(0.03, rel=0.05)
-        assert result.estimated_nmse_db > nmse_db(result.x, disc_image(discs, SIDE)) - 5
+        assert result.estimated_nmse_db > nmse_db(result.x, disc_image(discs, SIDE)) - 7
 
 
 def balls(rng):

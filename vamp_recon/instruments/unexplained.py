@@ -13,6 +13,7 @@ from vamp_recon.recon.scan import Scan
 _OVER_MEDIAN = 400  # in the residual's power
 _OVER_NEIGHBOURS = 2  # and over the third strongest nearby, where a fit to it has spread some of it
 _RANGE = 100  # weaker ones wait until the fit is rid of the strongest
+_MOSTLY = 0.6  # of the residual. Maps that are a little off miss the echo's own peak, and leaving that out gains less
 _REACH = 2
 
 
@@ -26,6 +27,7 @@ class Outliers(Nuisance):
     def __init__(self, has_coils: bool) -> None:
         """A spike strikes all coils at once."""
         self._has_coils = has_coils
+        self.least_gain = _MOSTLY if has_coils else self.least_gain
 
     def _sampled(self, scan: Scan) -> Array:
         """Where one coil's measurements, or else all, lie in the user's layout."""
@@ -42,7 +44,7 @@ class Outliers(Nuisance):
         powers = abs(fit.residual) ** 2 * fit.weights
         least = _OVER_MEDIAN * np.median(powers.ravel()[::7]) * (len(powers) if self._has_coils else 1)
         if self._has_coils:
-            packed, powers = powers.sum(axis=0), np.zeros((sampled := self._sampled(fit.scan)).shape)
+            packed, powers = powers.sum(axis=0) * (fit.scan.operator.frequency > 0), np.zeros((sampled := self._sampled(fit.scan)).shape)
             powers[sampled] = packed
         if not (least and powers.max() > least):
             return None

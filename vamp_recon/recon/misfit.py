@@ -13,7 +13,7 @@ CONTRADICTED = "y contradicts the model"
 _FAR = 25  # times a noise variance: a typical miss of 5 σ
 _NEGLIGIBLE = 1e-4  # of what there is to explain: an iteration on noiseless data stops short of rounding
 _CHANCE = 1.3  # times the noise, since that is not known exactly
-_UNTRUSTED, _MOSTLY_ERROR = 0.06, 0.25  # errors, as shares of the signal's power
+_UNTRUSTED, _MOSTLY_ERROR = 0.11, 0.25  # errors, as shares of the signal's power
 
 
 @dataclass(frozen=True)

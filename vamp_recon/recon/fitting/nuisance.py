@@ -56,7 +56,7 @@ class Nuisance(ABC):
     changes_operator: ClassVar[bool] = False  # and not only y
     changes_rows: ClassVar[bool] = False  # that are fitted
     least_promise: ClassVar[float] = 0.03  # of the score: what its first step must gain, for it to be fitted at all
-    least_gain: ClassVar[float] = 0.1  # and what it must gain in the end, to be kept
+    least_gain = 0.1  # and what it must gain in the end, to be kept
     least_rounds: ClassVar[int] = 0  # once it is kept
     hides: ClassVar[bool] = False  # x can absorb it whole, unless the prior is rigid
     is_of_raw_scan: ClassVar[bool] = True  # its values mean the same before any other correction
