@@ -183,3 +183,12 @@ def test_plot_shows_the_fit(rng, discs):
     with vr.ProblemFile("a.h5") as file, vr.ResultFile("b.h5") as out:
         result, problem = out.result(), file.problem()
     assert vr.api.residual(problem, result.x, result.fitted).std() < 0.3 * vr.api.residual(problem, result.x).std()
+
+
+@pytest.mark.parametrize("views", [12, 20])
+def test_a_round_sample_in_few_views_gets_no_column_offsets(rng, views):
+    angles, tubes = (
+        np.arange(views) * np.pi / views,
+        np.array([[0.5, 0, 30, 0.02], [0.5, 0, 20, -0.01], [0.5, 0, 9, 0.02]]),
+    )
+    assert "column_offsets" not in solved(rng, vr.Radon(angles, SIDE), disc_sinogram(tubes, angles, SIDE)).fitted

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from phantoms import blobs, coil_maps, kspace_of, lines
-from support import nmse_db, noise, save, solved_file
+from support import cli, nmse_db, noise, read, save, solved_file
 
 pytestmark = pytest.mark.usefixtures("folder")
 SIDE = 48
@@ -81,3 +81,14 @@ def test_a_lone_spike_beside_the_centre(rng, maps):
     y[:, 23, 26] += 0.7 * abs(y).max()
     result = solved_file(save("a.h5", {"y": y.astype("c8"), "operator": {"kind": "mri", "maps": maps}}))
     assert [23, 26] in result.fitted["outliers"].tolist() and nmse_db(abs(result.x), x) < -27
+
+
+def test_a_batch_with_outliers_in_one_item_is_read_back_and_plotted(rng):
+    pytest.importorskip("matplotlib")
+    y = kspace_of(blobs(rng, SIDE, SIDE) * MAPS)
+    y = (y + 0.004 * noise(rng, (2, *y.shape), True)) * lines(SIDE, 2, 16)[:, None]
+    y[1, :, 23, 26] += 0.7 * abs(y).max()
+    save("a.h5", {"y": y.astype("c8"), "operator": {"kind": "mri", "maps": MAPS}})
+    cli("run", "a.h5", "-o", "b.h5")
+    cli("plot", "b.h5", "--item", 1, "-o", "page.png")
+    assert np.array_equal(read("b.h5", "fitted/outliers"), [[[np.nan] * 2], [[23, 26]]], equal_nan=True)

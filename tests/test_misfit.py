@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from phantoms import blobs, coil_maps, disc_image, disc_sinogram, kspace_of, lines, random_discs
 from scipy import ndimage
-from support import cli, nmse_db, noise, picture, read, save
+from support import cli, nmse_db, noise, picture, read, save, solved_file
 
 import vamp_recon as vr
 
@@ -70,3 +70,31 @@ def test_a_psf_that_is_too_wide_is_not_trusted(rng):
 def test_no_noise_level_makes_a_clean_scan_a_misfit(rng, discs, sigma):
     y = disc_sinogram(discs, ANGLES, 64) + sigma * ndimage.gaussian_filter1d(noise(rng, (80, 64)), 0.8)
     assert vr.reconstruct(vr.Problem(vr.Radon(ANGLES, 64), y)).status == "converged"
+
+
+def test_fitted_shifts_do_not_hide_a_full_turn_that_is_given_as_half(rng):
+    def status():
+        y = disc_sinogram(random_discs(rng, 28) * [1, 1, 1, 2], 2 * ANGLES, 64) + 0.003 * noise(rng, (80, 64))
+        return vr.reconstruct(vr.Problem(vr.Radon(ANGLES, 64), y)).status
+
+    assert [status() for _ in range(5)].count("misfit") >= 2
+
+
+@pytest.mark.parametrize("kind", ["blurred", "photons"])
+def test_noise_that_is_not_white_is_no_misfit(rng, discs, kind):
+    y = 2 * disc_sinogram(discs, ANGLES, 64)
+    noisy = y + 0.15 * ndimage.convolve1d(noise(rng, y.shape), [0.25, 0.5, 0.25])
+    y = noisy if kind == "blurred" else -np.log(rng.poisson(500 * np.exp(-y)).clip(1) / 500)
+    result = vr.reconstruct(vr.Problem(vr.Radon(ANGLES, 64), y))
+    assert result.status == "converged" and not any("fit the model" in note for note in result.notes)
+
+
+def test_a_receiver_s_filter_is_no_motion(rng):
+    x, edge = blobs(rng, 64, 64), np.where(abs(np.arange(64) - 31.5) > 27, 0.5, 1)
+    y = (
+        (kspace_of(x * coil_maps((64, 64), 6)) + 0.02 * noise(rng, (6, 64, 64), True))
+        * edge
+        * lines(64, 2, 20)[:, None]
+    )
+    result = solved_file(save("a.h5", {"y": y.astype("c8"), "operator": {"kind": "mri"}}))
+    assert result.estimated_nmse_db < nmse_db(abs(result.x), x) + 5

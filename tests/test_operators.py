@@ -14,6 +14,7 @@ from support import centred, instrument, noise, picture
 
 import vamp_recon as vr
 from vamp_recon import threads
+from vamp_recon.instruments.ct.stripe_filter import StripeFilter
 from vamp_recon.instruments.mri.espirit import calibration_region, espirit
 from vamp_recon.operators import matrix as matrix_module
 from vamp_recon.operators.misaligned import moved
@@ -181,7 +182,8 @@ def test_wrappers(rng):
     assert_consistent(Scaled(real, 3.0), rng)
     assert_consistent(OnComplexSignals(real), rng)
     assert_consistent(OnRealSignals(complex_), rng, 1e-6)
-    assert_consistent(Filtered(real, lambda values: values - values.mean() / 2), rng)
+    radon, rows = vr.Radon(np.arange(9.0), 12), np.broadcast_to(rng.random((9, 1)) < 0.7, (9, 12))
+    assert_consistent(Filtered(radon, lambda values: StripeFilter((0.25, 0.5, 1, 1, 1), 0)(values, rows)), rng, 1e-5)
 
 
 @pytest.mark.parametrize("scanner", [vr.Radon(np.arange(5.0), 9, slices=7), vr.Cone(np.arange(5.0), (7, 9), 40, 80, 2)])

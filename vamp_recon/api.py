@@ -18,7 +18,6 @@ from vamp_recon.recon.assess import assess, candidate_table
 from vamp_recon.recon.course import Course
 from vamp_recon.recon.fitting.nuisance import with_values
 from vamp_recon.recon.likelihood import Gaussian
-from vamp_recon.recon.misfit import CONTRADICTED
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.planner import Planner
 from vamp_recon.recon.problem import Problem
@@ -118,10 +117,7 @@ class Reconstructor:
                     on_iteration(state)
             assert state is not None
             result = assess(course.planner, state, item, shared.size if shared else 0.0)
-            if result.message.startswith(CONTRADICTED):
-                cause = course.explanation(instrument.slips)
-                advice = f". It would fit if {cause}" if cause else f"; check {course.scan.traits.causes}"
-                result = replace(result, message=result.message + advice)
+            result = course.with_slip_named(result, instrument.slips)
         if shared:
             tried = shared.tried | {"item": np.full_like(shared.tried["item"], item)}
             result = replace(result, candidates=tried, notes=shared.notes + result.notes)

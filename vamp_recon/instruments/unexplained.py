@@ -7,6 +7,7 @@ import numpy as np
 from vamp_recon.arrays import Array
 from vamp_recon.errors import listed
 from vamp_recon.instruments.outliers import MOST_SHARE, neighbours
+from vamp_recon.operators.coils import CoilOperator
 from vamp_recon.recon.fitting.nuisance import Fit, Nuisance
 from vamp_recon.recon.scan import Scan
 
@@ -36,15 +37,18 @@ class Outliers(Nuisance):
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         wild = np.zeros_like(sampled := self._sampled(scan))
-        wild[tuple(values.T)] = True
+        wild[tuple(values.T.astype(int))] = True
         wild = wild[sampled][None] if self._has_coils else wild
         return replace(scan, usable=~wild & (True if scan.usable is None else scan.usable))
 
     def improved(self, fit: Fit, values: Array | None) -> tuple[Array, Array] | None:
         powers = abs(fit.residual) ** 2 * fit.weights
         least = _OVER_MEDIAN * np.median(powers.ravel()[::7]) * (len(powers) if self._has_coils else 1)
-        if self._has_coils:
-            packed, powers = powers.sum(axis=0) * (fit.scan.operator.frequency > 0), np.zeros((sampled := self._sampled(fit.scan)).shape)
+        if isinstance(fit.scan.operator, CoilOperator):  # the very centre of k-space is never a spike
+            packed, powers = (
+                powers.sum(axis=0) * (fit.scan.operator.frequency > 0),
+                np.zeros((sampled := self._sampled(fit.scan)).shape),
+            )
             powers[sampled] = packed
         if not (least and powers.max() > least):
             return None

@@ -11,8 +11,10 @@ from vamp_recon.recon.driver import Progress
 from vamp_recon.recon.fitting.nuisance import Nuisance, RigidPrior, Values, with_values
 from vamp_recon.recon.fitting.pilot import Pilot, Stage
 from vamp_recon.recon.fitting.search import fitted_values, with_rigid_prior
+from vamp_recon.recon.misfit import CONTRADICTED
 from vamp_recon.recon.plan import Plan
 from vamp_recon.recon.planner import Planner
+from vamp_recon.recon.result import UNTRUSTED, Result
 from vamp_recon.recon.scan import Scan
 from vamp_recon.recon.selection.loop import Selection, SelectionState
 
@@ -69,15 +71,30 @@ class Course:
                 values = with_rigid_prior(*started, rigid, [each for each in usual if each.hides])
         return values
 
-    def explanation(self, slips: Callable[[Scan], Iterable[tuple[str, Scan]]]) -> str | None:
-        """The slip under which held-out measurements are predicted far better, if there is one."""
+    def with_slip_named(self, result: Result, slips: Callable[[Scan], Iterable[tuple[str, Scan]]]) -> Result:
+        """If y contradicts the model, or fitted parameters may hide that it does, the usual slips are tried."""
 
         def score(scan: Scan) -> float:
             leader = self._scouted(scan)
             return min(leader[1].history.scores, default=inf) * leader[0].model.noise_unit if leader else inf
 
-        best, cause = min(((score(scan), cause) for cause, scan in slips(self._scan)), default=(inf, None))
-        return cause if best < inf and _EXPLAINED * best < score(self._scan) else None
+        is_contradicted = result.message.startswith(CONTRADICTED)
+        may_hide = result.misfit > 1 and any(
+            each.mimics_slips and each.field in result.fitted for each in self._nuisances
+        )
+        if not (is_contradicted or (may_hide and result.status not in UNTRUSTED)):
+            return result
+        best, cause = min(((score(scan), cause) for cause, scan in slips(self._scan)), default=(inf, ""))
+        if best < inf and _EXPLAINED * best < score(self._scan) and (is_contradicted or best < score(self.scan)):
+            message = result.message or f"{CONTRADICTED}, so the estimate cannot be trusted"
+            return replace(
+                result, status="misfit", message=f"{message}. It would fit if {cause}", estimated_nmse_db=0.0
+            )
+        return (
+            replace(result, message=f"{result.message}; check {self._scan.traits.causes}")
+            if is_contradicted
+            else result
+        )
 
     def _scouted(self, scan: Scan) -> tuple[Plan, Progress] | None:
         selection = Selection(self._scout_for(scan), self._item, None)

@@ -26,13 +26,15 @@ class Holdout:
     gain: float  # of the solver's operator over this one
     measure: Callable[[Array, Array, Array], float]  # see `Gaussian.noise_in`
     counter: CallCounter
+    whiten: Callable[..., Array] | None = None  # so that stripes do not drown the error
     weights: Array | bool = True
 
     def _misses(self, x: Array) -> Array:
         """0 at the measurements that are not held out."""
         self.counter.calls += 1
         x = x + 0j if self.y.dtype.kind == "c" != x.dtype.kind else x  # a real signal may give complex measurements
-        return (self.operator.forward(x) * (self.scale * self.gain) - self.y) * (self.held * self.weights)
+        residual = (self.operator.forward(x) * (self.scale * self.gain) - self.y) * (self.held * self.weights)
+        return residual if self.whiten is None else self.whiten(residual, rows=self.held)
 
     def error(self, x: Array) -> float:
         """‖A x − y‖/‖y‖ over them."""

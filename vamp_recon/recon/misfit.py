@@ -13,7 +13,7 @@ CONTRADICTED = "y contradicts the model"
 _FAR = 25  # times a noise variance: a typical miss of 5 σ
 _NEGLIGIBLE = 1e-4  # of what there is to explain: an iteration on noiseless data stops short of rounding
 _CHANCE = 1.3  # times the noise, since that is not known exactly
-_UNTRUSTED, _MOSTLY_ERROR = 0.11, 0.25  # errors, as shares of the signal's power
+_UNTRUSTED = 0.11  # an error, as a share of the signal's power
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,15 @@ def misfit_of(
         )
     if not model.noise.bound or is_typed or progress.status != "converged":  # a stated level may be wrong
         return Misfit(ratio)
+    noise = max(noise, system.traits.fresh_noise_in(residual, model.y))
     share = _error_share(plan, residual, shown, noise, max(energy(progress.estimate), least_energy))
-    worst = max(ratio, shown / noise)
+    worst = max(energy(residual) / system.measurements, shown) / noise
     is_untrusted = share > _UNTRUSTED and worst > _FAR
     if not system.traits.can_hold_out and (excess := shown / noise / _CHANCE) > 1:
         # Its own measure then takes the model at its word, and a blur that is too wide amplifies what it leaves.
-        share = max(share, excess**2 * report.error_var / (power(progress.estimate) or 1))
-        is_untrusted |= share > _MOSTLY_ERROR and excess > _CHANCE
+        own_share = report.error_var / (power(progress.estimate) or 1)
+        share = max(share, excess**2 * own_share)
+        is_untrusted |= own_share > _UNTRUSTED and excess > _CHANCE
     message = f"{CONTRADICTED} by {worst**0.5:.2g} times the noise, so the estimate cannot be trusted"
     return Misfit(ratio, share, message if is_untrusted else "")
 

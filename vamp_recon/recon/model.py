@@ -8,7 +8,7 @@ import numpy as np
 
 from vamp_recon.arrays import Array, energy, gaussian, is_single
 from vamp_recon.operators.base import Operator
-from vamp_recon.operators.wrappers import OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
+from vamp_recon.operators.wrappers import Filtered, OnRealSignals, Weighted, as_pairs, from_pairs, on_numbers_like
 from vamp_recon.recon.columns import EvenColumns, with_even_columns
 from vamp_recon.recon.holdout import Holdout, held_out_masks
 from vamp_recon.recon.likelihood import LEAST_MEAN, Emission
@@ -143,7 +143,7 @@ class ModelMaker:
         scale = (energy(y) / system.trace) ** 0.5 or 1.0
         unit = scan.unit * scale
 
-        def holdout(operator: Operator, y: Array, mask: Array) -> Holdout:
+        def holdout(operator: Operator, y: Array, mask: Array, whiten: Callable[..., Array] | None = None) -> Holdout:
             return Holdout(
                 on_numbers_like(operator.only(mask), y),
                 y,
@@ -152,6 +152,7 @@ class ModelMaker:
                 system.gain,
                 likelihood.noise_in,
                 self.counter,
+                whiten,
             )
 
         def site(first: System, rows: Array, estimate: Array) -> tuple[System, Array, complex]:
@@ -193,7 +194,7 @@ class ModelMaker:
             model = replace(model, counts=counts)
         if scored is None or system.validation is None:
             return model
-        unseen = holdout(scan.operator, scan.y, scored if scan.usable is None else scored & scan.usable)
+        unseen = holdout(scan.operator, scan.y, scored if scan.usable is None else scored & scan.usable, scan.whiten)
         y, along_mean = _data(system.validation, scan, weights * ~scored, parts)
         fewer = replace(
             model,
@@ -208,7 +209,7 @@ class ModelMaker:
 
     def _system(self, scan: Scan, weights: Array, scored: Array | None, parts: int) -> System:
         arrays = (each is None or (each.shape, each.tobytes()) for each in (weights, scored, scan.traits.support))
-        key = scan.operator, scan.y.dtype, parts, *arrays
+        key = scan.operator, scan.whiten, scan.y.dtype, parts, *arrays
         if (slot := isinstance(scan.operator, EvenColumns)) not in self._systems or self._systems[slot][0] != key:
             system = self._made(scan, weights, parts)
             system.validation = None if scored is None else self._made(scan, weights * ~scored, parts, like=system)
@@ -221,6 +222,8 @@ class ModelMaker:
         rows = np.broadcast_to(weights > 0, scan.y.shape)
         if weights.ndim:
             operator = Weighted(operator, weights.astype(real))
+        if scan.whiten is not None:
+            operator = Filtered(operator, partial(scan.whiten, rows=rows))
         if parts == 2:
             operator, rows = OnRealSignals(operator), np.stack([rows, rows], -1)
         if self._near and not (self._near.is_exact or self._near.is_small):
@@ -232,6 +235,8 @@ class ModelMaker:
 def _data(system: System, scan: Scan, weights: Array, parts: int) -> tuple[Array, complex]:
     """y as this System takes it, and its part along the columns' common mean."""
     y = (scan.y * weights).astype(scan.y.dtype) if weights.ndim else scan.y
+    if scan.whiten is not None:
+        y = scan.whiten(y, rows=np.broadcast_to(weights > 0, y.shape))
     y, mean = as_pairs(y) if parts == 2 else y, system.common_mean
     return (mean.shrunk(y), np.vdot(mean.left, y).item()) if mean else (y, 0.0)
 

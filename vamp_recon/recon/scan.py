@@ -32,6 +32,7 @@ class Traits:
     unseen_share: float = 0.0  # an error that no fit can show, over the signal's power
     areas: Array | None = None  # where measurements crowd, the share of each in what they measure together
     implied_error: Callable[[Array, Array, float], float] | None = None  # of (A x, the residual, the noise variance)
+    fresh_noise_in: Callable[[Array, Array], float] = lambda *_: 0.0  # of (residual, y): what is surely noise
     causes: str = "the operator"  # what to check, if y contradicts the model
     is_one_sided: bool = False  # as under partial Fourier, where only a smooth phase can fill the other side
 
@@ -47,6 +48,7 @@ class Scan:
     nonnegative: bool
     is_complex: bool  # whether the signal is
     usable: Array | None = None  # a mask of the measurements to trust; broadcasts to them
+    whiten: Callable[..., Array] | None = None  # of (values, rows=those in use); self-adjoint
     output: Callable[[Array], Array] = lambda signal: signal  # the signal that was asked for, from the operator's
     direct: Callable[["Scan"], tuple[Array, Array]] | None = None  # see `Direct`
     prior: "Prior | None" = None  # one that has been found to hold, so that no other need be tried

@@ -22,10 +22,10 @@ Value = TypeVar("Value")
 
 
 def _impulse_response(operator: Operator, dtype: np.dtype[Any]) -> Array:
-    """AᴴA of the middle pixel."""
+    """AᴴA of the middle pixel, without any filter: in CT that pixel looks like a stripe, and so is not typical."""
     impulse = np.zeros(operator.signal_shape, dtype)
     impulse[tuple(length // 2 for length in operator.signal_shape)] = 1
-    return operator.normal(impulse)
+    return (operator.inner if isinstance(operator, Filtered) else operator).normal(impulse)
 
 
 class CallCounter:

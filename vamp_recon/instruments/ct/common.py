@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from vamp_recon.arrays import Array
 from vamp_recon.denoisers.constraints import DARK
 from vamp_recon.errors import InputError
 from vamp_recon.instruments.base import Instrument, Simulation
-from vamp_recon.instruments.ct import corrections, sinogram
+from vamp_recon.instruments.ct import corrections, noise
 from vamp_recon.instruments.ct.angles import radians
 from vamp_recon.instruments.ct.filtered import filtered_back_projection
 from vamp_recon.instruments.ct.slips import CAUSES, slips
@@ -26,7 +26,6 @@ from vamp_recon.recon.problem import Photons
 from vamp_recon.recon.scan import Scan, Traits
 from vamp_recon.recon.survey import Survey
 
-_ERROR_RUN = 5  # columns
 _VALIDATION_STEP = 10  # views
 
 
@@ -55,6 +54,7 @@ def _traits(scanner: Tomograph) -> Traits:
     return Traits(
         looks_random=False,
         causes=CAUSES,
+        fresh_noise_in=partial(noise.fresh_noise_in, scanner),
         shift_invariant=True,
         has_wedge=scanner.wedge_order() is not None,
         may_miss_pixels=True,
@@ -85,30 +85,6 @@ def _nuisances() -> tuple[Nuisance, ...]:
     )
 
 
-def _estimate_noise(scanner: Tomograph, y: Array) -> float | None:
-    if scanner.columns < sinogram.LEAST_COLUMNS:
-        return None
-    y, views = scanner.as_stack(y)[:: len(scanner.as_stack(y)) // 16 + 1], len(scanner.angles)
-    if views >= sinogram.LEAST_VIEWS:  # stripes are accounted for apart
-        y = (y - y.mean(axis=1, keepdims=True)) * (views / (views - 1)) ** 0.5
-    return sum(sinogram.roughness(part) for part in (y.real, y.imag)) or None
-
-
-def _noise_in(residual: Array, y: Array, rows: Array) -> float:
-    """Over the rays that cross the object, and over runs of detectors if that shows more.
-
-    Beam hardening and edge fringes are absent from air, and are not white.
-    """
-    counted = rows.any(axis=-1)
-    residual, sizes, run = residual[counted], abs(y[counted]), min(_ERROR_RUN, y.shape[-1])
-    weights = np.minimum(sizes, np.quantile(sizes[:: len(sizes) // 256 + 1], 0.9)) * rows[counted] + 1e-20
-    sums = sum(np.moveaxis(sliding_window_view(residual, run, axis=1), -1, 0))
-    singly = np.average(abs(residual) ** 2, weights=weights)
-    return float(
-        max(singly, np.average(abs(sums) ** 2, weights=weights[:, run // 2 :][:, : y.shape[-1] - run + 1]) / run)
-    )
-
-
 def _counting(scan: Scan, photons: Photons) -> Scan:
     if photons.flat is None or scan.y.dtype.kind == "c" or not np.all(np.asarray(photons.flat) > 0):
         raise InputError("/noise_model is photons, so CT needs /flat: the counts without the sample, all above 0")
@@ -117,7 +93,7 @@ def _counting(scan: Scan, photons: Photons) -> Scan:
     likelihood = Transmission(**vars(scan.likelihood), flat=photons.flat, unit=scan.unit)
     values, weights = likelihood.site(scan.y)
     assert isinstance(scan.operator, Tomograph)
-    return replace(scan, likelihood=replace(likelihood, bound=_estimate_noise(scan.operator, values * weights)))
+    return replace(scan, likelihood=replace(likelihood, bound=noise.estimate_noise(scan.operator, values * weights)))
 
 
 def _directly(scan: Scan) -> tuple[Array, Array]:
@@ -150,8 +126,8 @@ def instrument(kind: str, read: Callable[[Context], Reading], simulation: Simula
         read,
         _traits,
         corrections.CORRECTIONS,
-        _estimate_noise,
-        _noise_in,
+        noise.estimate_noise,
+        noise.noise_in,
         lineup=_lineup,
         nuisances=_nuisances,
         slips=slips,

@@ -11,6 +11,7 @@ from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import listed
 from vamp_recon.instruments.base import Correction
 from vamp_recon.instruments.ct import sinogram
+from vamp_recon.instruments.ct.stripe_filter import StripeFilter
 from vamp_recon.instruments.outliers import left_out
 from vamp_recon.operators.cone import Cone
 from vamp_recon.operators.tomograph import Tomograph
@@ -138,10 +139,22 @@ def _subtract_air(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
     ), f"subtracted the level that air has at the detector's ends, {left:.3g} and {right:.3g}"
 
 
+@_on_sinograms
+def _discount_stripes(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    if (
+        stripes := StripeFilter.fit(stack[:: len(stack) // 16 + 1], scanner.angles, scanner.centre, scanner.view_axis)
+    ) is None:
+        return None
+    widest = 2 ** max(at for at, weight in enumerate(stripes.weights) if weight < 1)
+    note = f"against rings, down-weighted stripes up to {widest} column(s) wide, by up to {1 / min(stripes.weights):g}×"
+    return replace(scan, whiten=stripes), note
+
+
 CORRECTIONS = (
     Correction("columns", _leave_out_bad_columns),
     Correction("outliers", _leave_out_zingers),
     Correction("beam", _steady_the_beam),
     Correction("truncation", _fit_the_grid),
     Correction("air", _subtract_air),
+    Correction("rings", _discount_stripes),
 )

@@ -40,6 +40,7 @@ class AxisShift(OnSinograms):
     """In columns. It comes first, as it makes a new scanner."""
 
     correction, field, changes_operator = "axis", "axis_shift", True
+    mimics_slips = True
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         return replace(scan, operator=scanner_of(scan.operator).recentred(float(values)))
@@ -83,7 +84,7 @@ class ViewShifts(OnSinograms):
     """(views, 2): in pixels, across and along the axis."""
 
     correction, field, changes_operator = "shifts", "view_shifts", True
-    is_by_view = True
+    is_by_view = mimics_slips = True
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         scanner, (across, along) = scanner_of(scan.operator), values.T[:, None, :, None]
@@ -109,6 +110,7 @@ class ViewShifts(OnSinograms):
     def note(self, scan: Scan, values: Array) -> str:
         (across, along), view = values.std(axis=0), np.hypot(*(values - values.mean(axis=0)).T).argmax()
         sizes = f"{across:.2f} pixels RMS across the axis" + f" and {along:.2f} along it" * bool(along)
+        sizes += f", about a mean of {values[:, 0].mean():+.2f}" * bool(abs(values[:, 0].mean()) > across)
         return f"aligned the views, which had moved by {sizes}, most at view {view}"
 
 

@@ -13,6 +13,7 @@ from vamp_recon.recon.fitting.nuisance import Fit
 from vamp_recon.recon.scan import Scan
 
 _ARCS, _POINTS = 3, 24  # into which half a ring is cut, and the points on each
+_LEAST_VIEWS = 40  # with fewer held out, a round sample's own error passes for stripes
 _OFF_AXIS = 2  # pixels
 _EDGE_ERROR = 0.5  # of the second difference there
 _BROADEST = 0.12  # of the detector; what is broader is the sample's bulk
@@ -30,6 +31,11 @@ class ColumnOffsets(OnSinograms):
     least_promise = 0.15  # the mean over views also shows what the grid cannot hold of any round edge
 
     least_rounds = 3  # broad rings go a part at a time, which no score shows
+
+    def applies(self, scan: Scan) -> bool:
+        """Only where y itself shows stripes: noise that is blurred along the detector can pass for them in a fit."""
+        is_enough = len(scanner_of(scan.operator).angles) >= _LEAST_VIEWS and min(scan.operator.signal_shape[-2:]) > 8
+        return is_enough and scan.whiten is not None and super().applies(scan)
 
     def telling(self, scan: Scan, misses: Array) -> Array:
         """A stripe far below the noise still adds up over the views, and draws a ring."""

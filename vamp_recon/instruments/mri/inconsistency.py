@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from vamp_recon.arrays import Array, energy
+from vamp_recon.arrays import Array, energy, power
 
 _CENTRAL = 0.03  # cycles a pixel; the maps' own errors rule the lines within it
-_USUAL = 0.7  # a quantile along the readout. The highest may lie at an edge of the field, where maps fail
+_QUIET, _USUAL = 0.1, 0.7  # quantiles along the readout. The highest may lie at an edge of the field, where maps fail
 # Times what shows of a line's error. Only the small overlap of the coils' spectra checks a line, and maps from
 # the same lines take up most of what that would show.
 _UNSEEN, _UNSEEN_BY_OWN_MAPS = 10, 80
@@ -48,8 +48,9 @@ def _ghosts(lines: Array, places: Array, misses: Array, noise_var: float) -> flo
     for coil in misses:
         grid[lines, places] = coil
         profile += np.sum(abs(scipy.fft.fft(grid, norm="ortho")) ** 2, axis=0)
-    chance = 1 + (len(grid) * len(misses)) ** -0.5
-    return float(np.quantile(profile, _USUAL) * len(profile) - chance * noise_var * np.count_nonzero(misses))
+    (quiet, usual), scatter = np.quantile(profile, (_QUIET, _USUAL)) * len(profile), (len(grid) * len(misses)) ** -0.5
+    # A receiver's filter hides noise from outer k-space, but not from the places where no ghost falls.
+    return float(usual - max(noise_var * np.count_nonzero(misses) * (1 + scatter), quiet * (1 + 4 * scatter)))
 
 
 def _turned(halves: Array, fitted: Array, misses: Array, noise_var: float) -> float:
@@ -57,4 +58,4 @@ def _turned(halves: Array, fitted: Array, misses: Array, noise_var: float) -> fl
     turns, powers = (
         np.bincount(halves, each.sum(axis=0)) for each in ((fitted.conj() * misses).imag, abs(fitted) ** 2)
     )
-    return float(np.sum(turns[powers > 0] ** 2 / powers[powers > 0] - noise_var))
+    return float(np.sum(turns[powers > 0] ** 2 / powers[powers > 0] - max(noise_var, power(misses))))

@@ -59,6 +59,7 @@ class Nuisance(ABC):
     least_gain = 0.1  # and what it must gain in the end, to be kept
     least_rounds: ClassVar[int] = 0  # once it is kept
     hides: ClassVar[bool] = False  # x can absorb it whole, unless the prior is rigid
+    mimics_slips: ClassVar[bool] = False  # it can take up much of what wrong angles leave
     is_of_raw_scan: ClassVar[bool] = True  # its values mean the same before any other correction
     screens_itself: ClassVar[bool] = False  # it offers a step only on good evidence, and gains once x has followed
     restarts: ClassVar[bool] = False  # one step finds it, whatever x is, and leaves that x of no use
@@ -101,12 +102,13 @@ def with_values(scan: Scan, nuisances: Sequence[Nuisance], values: Values) -> Sc
         return scan
     scan, notes = with_fixed_weights(scan), scan.notes
     for each in (each for each in nuisances if each.field in values):
-        if scan.as_measured[0] is scan.operator:  # so that --holdout tests the model that was solved
-            measured = each.applied(replace(scan, y=scan.as_measured[1]), values[each.field]).y
-            scan = each.applied(scan, values[each.field])
+        operator, measured = scan.as_measured  # it is kept in step, so that --holdout tests the model that was solved
+        before, scan = scan, each.applied(scan, values[each.field])
+        if operator is before.operator:
+            measured = (
+                measured if each.changes_operator else each.applied(replace(before, y=measured), values[each.field]).y
+            )
             scan = replace(scan, as_measured=(scan.operator, measured))
-        else:
-            scan = each.applied(scan, values[each.field])
         notes += (f"{each.note(scan, values[each.field])} ({each.correction})",)
     return replace(scan, notes=notes)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vamp_recon.arrays import Array, power
+from vamp_recon.operators.wrappers import on_numbers_like
 from vamp_recon.recon.fitting.nuisance import Fit, Nuisance, Values, with_fixed_weights, with_values
 from vamp_recon.recon.linalg.cg import Limits
 from vamp_recon.recon.model import ModelMaker
@@ -66,7 +67,7 @@ class Pilot:
 
     def _forward(self, scan: Scan, signal: Array) -> Array:
         self._counter.calls += 1
-        return scan.operator.forward(signal.astype(scan.y.dtype, copy=False))
+        return on_numbers_like(scan.operator, scan.y).forward(signal.astype(scan.y.dtype, copy=False))
 
     def under(self, stage: Stage, prior: Prior) -> Stage:
         return replace(stage, plan=make_plan(stage.plan.model, prior, Settings()))
@@ -108,6 +109,7 @@ class Pilot:
         system = stage.plan.model.system
         shift = stage.report.noise_var / stage.report.var_to_denoiser
         target = (change * stage.weights * system.rows).astype(system.dtype)
+        target = stage.scan.whiten(target, rows=system.rows) if stage.scan.whiten else target
         return linear_block.solve(system, target, 0.1 * shift, None, _ABSORBING)[0] * system.gain
 
     def solved(self, stage: Stage, afresh: bool = False) -> Stage:

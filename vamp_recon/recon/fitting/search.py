@@ -8,14 +8,12 @@ from vamp_recon.recon.fitting.pilot import Pilot, Stage
 _STANDARD_ERRORS = 2
 _SETTLED = 0.02  # what a round must gain, for there to be another
 _MOST_ROUNDS, _HORIZON = 25, 8
-_OWN_PROMISE = 0.2  # of a nuisance that screens itself
-_SIMPLER = 0.15  # of the best promise: enough for one that is listed earlier to go first
 
 
 def fitted_values(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance]) -> Values:
     kept: list[Nuisance] = []
     untried, is_settled = list(nuisances), False
-    while (found := _most_promising(pilot, stage, untried)) is not None:
+    while (found := _first_promising(pilot, stage, untried)) is not None:
         nuisance, trial = found
         untried.remove(nuisance)
         if not is_settled:  # or it would get the credit for what more iterations gain anyway
@@ -47,15 +45,13 @@ def _is_clearly_better(pilot: Pilot, trial: Stage, stage: Stage, nuisance: Nuisa
     return before.score - after.score > max(nuisance.least_gain * before.score, chance)
 
 
-def _most_promising(pilot: Pilot, stage: Stage, untried: list[Nuisance]) -> tuple[Nuisance, Stage] | None:
-    promises = []
+def _first_promising(pilot: Pilot, stage: Stage, untried: list[Nuisance]) -> tuple[Nuisance, Stage] | None:
     for nuisance in untried:
         if (trial := pilot.improved(stage, nuisance)) is not None:
             before, after = (pilot.outcome(each, nuisance).score for each in (stage, trial))
-            gain = _OWN_PROMISE if nuisance.screens_itself else (before - after) / (before or 1)
-            promises += [(gain, nuisance, trial)] * (gain > nuisance.least_promise)
-    least = _SIMPLER * max((gain for gain, *_ in promises), default=0)
-    return next(((nuisance, trial) for gain, nuisance, trial in promises if gain >= least), None)
+            if nuisance.screens_itself or after < (1 - nuisance.least_promise) * before:
+                return nuisance, trial
+    return None
 
 
 def _improved(pilot: Pilot, stage: Stage, nuisances: Sequence[Nuisance], uses_all: bool = False) -> Stage:

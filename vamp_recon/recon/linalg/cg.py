@@ -46,7 +46,9 @@ def conjugate_gradients(
         direction *= alignment / before
         direction += eased
         pushed = gram(direction)
-        length = alignment / (inner(direction, pushed) + shift * energy(direction))
+        if (curvature := inner(direction, pushed) + shift * energy(direction)) == 0:
+            break
+        length = alignment / curvature
         pushed *= length
         move = length * direction
         solution += move

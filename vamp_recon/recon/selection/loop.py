@@ -112,7 +112,8 @@ class Selection:
     def _next(self, state: SelectionState) -> SelectionState:
         """The start of the next run: of a candidate that passes its screening, or of the winner."""
         planner, outcomes, ended = self._planner, state.outcomes, self._ended(state)
-        screen = (leading := self.leader(state)) and Screen(*leading)
+        best = _best(ended)
+        screen = (leading := self.leader(state)) and Screen(*leading, best is not None and best[1] is leading[1])
         while (upcoming := planner.replayed(outcomes)[1]) and upcoming.prior.is_screened and screen:
             if screen.passes(upcoming.prior):
                 break

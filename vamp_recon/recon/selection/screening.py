@@ -34,7 +34,9 @@ def is_out_of_reach(scores: Sequence[float], best: float, cooling: float) -> boo
 class Screen:
     """Tries another prior's denoiser on the leader's last input, which costs no linear solve."""
 
-    def __init__(self, plan: Plan, progress: Progress) -> None:
+    def __init__(self, plan: Plan, progress: Progress, is_best: bool) -> None:
+        """The leader `is_best` unless a Gaussian prior scores better."""
+        self._is_best = is_best
         assert progress.report is not None
         self._model, self._leader, self._progress, self._report = plan.model, plan.prior, progress, progress.report
         self._risks: dict[Prior, float] = {}
@@ -46,8 +48,9 @@ class Screen:
             return score < prior.allowance * self._progress.history.scores[-1]
         if prior.is_gaussian and self._report.noise_var * model.system.measurements > _HEAVY * best_constant(model)[1]:
             return True  # many small effects pass for noise, and the leader's input has no trace of them
-        if prior.pools_scales and self._leader.is_sparse:
-            return True  # the leader has gathered each peak into a few spikes
+        if prior.pools_scales and (self._leader.is_sparse or not self._is_best):
+            # A sparse leader has gathered each peak into a few spikes; and beside `smooth`, its score would flatter it.
+            return self._is_best
         own = self._risk(self._leader)
         # A random operator whitens the input, and then a rival must be clearly better.
         margin = -_HOME_ADVANTAGE if model.is_image and model.system.traits.looks_random else _HOME_ADVANTAGE
