@@ -106,9 +106,10 @@ def test_growth_rings_near_the_axis_are_no_stripes(rng, offset, turn):
     radii, angles = np.hypot(down - offset, across), np.arange(75) * turn / 75
     y = vr.Radon(angles, 192).forward((radii < 40) * (1 + 0.5 * np.cos(0.7 * radii)) / 100).reshape(75, 96, 2).mean(2)
     problem = vr.Problem(vr.Radon(angles, 96), y + 0.01 * noise(rng, y.shape))
-    clean, striped = (prepared(replace(problem, y=problem.y + size * noise(rng, 96))).whiten for size in (0, 0.03))
-    assert clean is None or clean.weights == (0.5, 1, 1, 1, 1)  # noise alone can halve the finest, at no cost
-    assert min(striped.weights) < 0.5
+    default, plain = (vr.reconstruct(problem, vr.Settings(corrections=(each,))).x for each in ("auto", "truncation"))
+    x = ((radii < 40) * (1 + 0.5 * np.cos(0.7 * radii)) / 50).reshape(96, 2, 96, 2).mean((1, 3))
+    assert nmse_db(default, x) < nmse_db(plain, x) + 0.5
+    assert "column_offsets" in vr.reconstruct(replace(problem, y=problem.y + 0.03 * noise(rng, 96))).fitted
 
 
 UP, BACK, SIDE = np.indices((40, 40, 40)) - 19.5

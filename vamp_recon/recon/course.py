@@ -61,10 +61,10 @@ class Course:
 
     def _fitted(self, selection: Selection, state: SelectionState) -> Values:
         usual, values = [each for each in self._nuisances if not isinstance(each, RigidPrior)], {}
-        if usual:
-            leader = selection.leader(state) if self.planner.validates else self._scouted(self._scan)
-            if started := self._started(self._scan, leader, {}):
-                values = fitted_values(*started, usual)
+        if (leader := selection.leader(state) if self.planner.validates else self._scouted(self._scan)) is None:
+            return {}
+        if started := self._started(self._scan, leader, {}):
+            values = fitted_values(*started, usual)
         for rigid in (each for each in self._nuisances if isinstance(each, RigidPrior)):
             posed = rigid.posed(self._scan)
             if started := self._started(posed, self._scouted(with_values(posed, usual, values)), values):

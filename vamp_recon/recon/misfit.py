@@ -13,7 +13,7 @@ CONTRADICTED = "y contradicts the model"
 _FAR = 25  # times a noise variance: a typical miss of 5 σ
 _NEGLIGIBLE = 1e-4  # of what there is to explain: an iteration on noiseless data stops short of rounding
 _CHANCE = 1.3  # times the noise, since that is not known exactly
-_UNTRUSTED = 0.11  # an error, as a share of the signal's power
+_UNTRUSTED, _POOR = 0.11, 0.09  # errors, as shares of the signal's power
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def misfit_of(
         # Its own measure then takes the model at its word, and a blur that is too wide amplifies what it leaves.
         own_share = report.error_var / (power(progress.estimate) or 1)
         share = max(share, excess**2 * own_share)
-        is_untrusted |= own_share > _UNTRUSTED and excess > _CHANCE
+        is_untrusted |= own_share > _POOR and excess > _CHANCE
     message = f"{CONTRADICTED} by {worst**0.5:.2g} times the noise, so the estimate cannot be trusted"
     return Misfit(ratio, share, message if is_untrusted else "")
 

@@ -11,7 +11,7 @@ from vamp_recon.arrays import Array, Shape
 from vamp_recon.errors import listed
 from vamp_recon.instruments.base import Correction
 from vamp_recon.instruments.ct import sinogram
-from vamp_recon.instruments.ct.stripe_filter import StripeFilter
+from vamp_recon.instruments.ct.stripe_filter import LEAST_FITTED_VIEWS, StripeFilter
 from vamp_recon.instruments.outliers import left_out
 from vamp_recon.operators.cone import Cone
 from vamp_recon.operators.tomograph import Tomograph
@@ -141,6 +141,8 @@ def _subtract_air(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
 
 @_on_sinograms
 def _discount_stripes(scan: Scan, scanner: Tomograph, stack: Array) -> Outcome:
+    if len(scanner.angles) >= LEAST_FITTED_VIEWS:
+        return None
     if (
         stripes := StripeFilter.fit(stack[:: len(stack) // 16 + 1], scanner.angles, scanner.centre, scanner.view_axis)
     ) is None:

@@ -7,13 +7,15 @@ from scipy.ndimage import convolve1d, gaussian_filter1d, map_coordinates, maximu
 
 from vamp_recon.arrays import Array
 from vamp_recon.instruments.ct.nuisance import OnSinograms
+from vamp_recon.instruments.ct.stripe_filter import LEAST_FITTED_VIEWS, StripeFilter
 from vamp_recon.operators.misaligned import Misaligned, scanner_of
 from vamp_recon.operators.tomograph import Tomograph, is_full_turn
 from vamp_recon.recon.fitting.nuisance import Fit
 from vamp_recon.recon.scan import Scan
 
 _ARCS, _POINTS = 3, 24  # into which half a ring is cut, and the points on each
-_LEAST_VIEWS = 40  # with fewer held out, a round sample's own error passes for stripes
+_OVER_CHANCE, _MEDIAN_SQUARE = 4, 0.455  # times; and that of a standard normal
+_DOUBT = 0.35, 0.35, 0.7, 1, 1  # weights on the octaves of what is left, so that the final prior has a say
 _OFF_AXIS = 2  # pixels
 _EDGE_ERROR = 0.5  # of the second difference there
 _BROADEST = 0.12  # of the detector; what is broader is the sample's bulk
@@ -33,9 +35,10 @@ class ColumnOffsets(OnSinograms):
     least_rounds = 3  # broad rings go a part at a time, which no score shows
 
     def applies(self, scan: Scan) -> bool:
-        """Only where y itself shows stripes: noise that is blurred along the detector can pass for them in a fit."""
-        is_enough = len(scanner_of(scan.operator).angles) >= _LEAST_VIEWS and min(scan.operator.signal_shape[-2:]) > 8
-        return is_enough and scan.whiten is not None and super().applies(scan)
+        is_enough = (
+            len(scanner_of(scan.operator).angles) >= LEAST_FITTED_VIEWS and min(scan.operator.signal_shape[-2:]) > 8
+        )
+        return is_enough and super().applies(scan)
 
     def telling(self, scan: Scan, misses: Array) -> Array:
         """A stripe far below the noise still adds up over the views, and draws a ring."""
@@ -43,10 +46,13 @@ class ColumnOffsets(OnSinograms):
 
     def applied(self, scan: Scan, values: Array) -> Scan:
         offsets = np.atleast_2d(values / scan.unit).astype(scan.y.dtype)[:, None]
-        return replace(scan, y=scan.y - scanner_of(scan.operator).from_stack(offsets))
+        scanner = scanner_of(scan.operator)
+        return replace(scan, y=scan.y - scanner.from_stack(offsets), whiten=StripeFilter(_DOUBT, scanner.view_axis))
 
-    def improved(self, fit: Fit, values: Array | None) -> tuple[Array, Array]:
+    def improved(self, fit: Fit, values: Array | None) -> tuple[Array, Array] | None:
         scanner, unit = scanner_of(fit.scan.operator), fit.scan.unit
+        if values is None and not _shows_stripes(fit):
+            return None
         offsets = _without_round_sample(fit, _view_mean(fit, fit.residual) * unit + (0 if values is None else values))
         if values is None:
             return offsets * _clear_of_edges(fit, offsets / unit), fit.signal
@@ -65,6 +71,16 @@ class ColumnOffsets(OnSinograms):
 
 def _view_mean(fit: Fit, values: Array) -> Array:
     return replace(fit, residual=values).step(np.ones_like(values), (scanner_of(fit.scan.operator).view_axis,))[0]
+
+
+def _shows_stripes(fit: Fit) -> bool:
+    """Whether the finest detail is more alike over the views than noise makes it, in most columns.
+
+    A round edge that the prior has blurred is alike too, but broader, and in few.
+    """
+    axis, steps = scanner_of(fit.scan.operator).view_axis, np.diff(fit.residual * np.sqrt(fit.weights), 2)
+    ratios = steps.sum(axis) ** 2 / np.maximum(np.sum(steps**2, axis), 1e-30)
+    return bool(np.median(ratios) > _OVER_CHANCE * _MEDIAN_SQUARE)
 
 
 def _clear_of_edges(fit: Fit, offsets: Array) -> Array:
