@@ -16,7 +16,7 @@ from vamp_recon.operators.wrappers import on_numbers_like
 from vamp_recon.priors.offer import SCOUT, SavedCandidate, offer_for
 from vamp_recon.recon.assess import assess, candidate_table
 from vamp_recon.recon.course import Course
-from vamp_recon.recon.fitting.nuisance import with_values
+from vamp_recon.recon.fitting.nuisance import RigidPrior, with_values
 from vamp_recon.recon.likelihood import Gaussian
 from vamp_recon.recon.model import ModelMaker
 from vamp_recon.recon.planner import Planner
@@ -54,6 +54,8 @@ class Reconstructor:
         offer = offer_for(settings, instrument.lineup, instrument.last_step, shared.candidate if shared else None)
         scan = self._prepare(problem)
         nuisances = [] if settings.is_plain else allowed_corrections(problem.operator.kind, settings.corrections)[1]
+        if settings.denoisers:
+            nuisances = [each for each in nuisances if not isinstance(each, RigidPrior)]
         if shared:  # a slab fits only what is its own, and only if the typical planes called for it
             scan = with_values(scan, [each for each in nuisances if each.is_shared], shared.fitted)
             nuisances = [each for each in nuisances if not each.is_shared and each.field in shared.fitted]

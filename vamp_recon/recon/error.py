@@ -41,7 +41,7 @@ def mean_square(plan: Plan, progress: Progress, held_out: float, disagreement: f
         own = max(own, held_out * power(progress.estimate) * (not system.traits.looks_random))
     elif not plan.prior.is_gaussian:
         own = max(own, disagreement * power(progress.estimate))
-    if system.traits.has_wedge:
+    if system.traits.has_wedge and plan.prior.has_strength and not settings.is_plain:
         return max(own, _lost_in_wedge(plan, progress, settings, rng))
     if not (_needs_bootstrap(plan, report, settings) and (shortfall := _shortfall(plan, progress, settings, rng))):
         return own

@@ -50,7 +50,7 @@ class Pilot:
 
     def __init__(self, scan: Scan, nuisances: Sequence[Nuisance], plan: Plan, settings: Settings) -> None:
         assert plan.model.held_out is not None
-        self._scan, self._nuisances, self._plan, self._seed = scan, nuisances, plan, settings.seed
+        self._scan, self._nuisances, self._plan = scan, nuisances, plan
         self._settings, self._counter = settings, plan.model.system.counter
         self._held = plan.model.held_out.held
         self._half = self._held & (np.arange(scan.y.shape[-1]) // _RUN % 2 == 0)
@@ -122,7 +122,7 @@ class Pilot:
         last = (stage.signal * (stage.scan.unit / model.signal_unit)).astype(model.system.dtype)
         state = solver.start() if afresh else solver.moved_to(solver.for_new_operator(stage.state), last)
         for _ in range(_ITERATIONS):
-            rng = np.random.default_rng([self._seed, 9, len(changes)])
+            rng = np.random.default_rng([self._settings.seed, 9, len(changes)])
             state, report = solver.step(state, StepContext(plan.ladder[0], rng, changes))
             changes, last = (*changes, power(report.estimate - last)), report.estimate
         return replace(self._stage(stage.values, stage.scan, plan, state, report), changes=changes)
