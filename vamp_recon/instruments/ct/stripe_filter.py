@@ -7,7 +7,7 @@ import scipy.fft
 
 from vamp_recon.arrays import Array
 
-LEAST_FITTED_VIEWS = 40  # with fewer, a round sample's own error passes for stripes in a fit
+LEAST_FITTED_VIEWS = 64  # with fewer, a fit tells stripes too poorly from the sample to be worth its time
 _OCTAVES = 5  # of detail along the detector: stripes from one column wide to about 16
 _CLEAR = 2  # times the size that the sample and the noise account for
 _END = 0.1  # of half a turn
