@@ -2,9 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-NUMERICAL := caveats choice clean_scans ct denoisers imaging linear matrices mri operators prepare recovery solver_steps \
-	sparse_recovery volumes
-SIMD := import numpy; print(*numpy.show_config("dicts")["SIMD Extensions"].get("found", []))
+NUMERICAL := denoisers linear operators solver_steps
 
 .PHONY: demo test test-generic lint bench reproduce gallery
 
